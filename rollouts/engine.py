@@ -1,0 +1,61 @@
+"""What the agent loop and the gate ask of an engine: token ids in, token ids and log-probs out."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, Protocol
+
+if TYPE_CHECKING:
+    from .model.adapter import Adapter
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: Sequence[int]
+    max_tokens: int
+    adapter: "Adapter | None"
+    """The policy version to sample from; None is the base model."""
+    seed: int
+    temperature: float
+    """0 is greedy, and its log-probs are those at temperature 1."""
+    stop_ids: frozenset[int]
+    stop_texts: tuple[str, ...] = ()
+    """Sampling stops with the token that completes one of these in the new text."""
+
+
+@dataclass(frozen=True)
+class Completion:
+    tokens: list[int]
+    """Exactly as sampled, with the token that stopped it."""
+    logprobs: list[float]
+    finish: Literal["stop_id", "stop_text", "length"]
+
+
+@dataclass(frozen=True)
+class Continuation:
+    """Tokens to score, after their context."""
+
+    context: Sequence[int]
+    tokens: Sequence[int]
+
+
+Generate = Callable[[Request], Awaitable[Completion]]
+
+
+class Engine(Protocol):
+    @property
+    def context_length(self) -> int:
+        """The most tokens that a prompt and its completion may have together."""
+        ...
+
+    def session(self) -> AbstractContextManager[Generate]:
+        """Open for one episode, which makes one request at a time.
+
+        The engine may wait for open sessions before it forms a batch, so that batches do not depend on timing.
+        Close a session as soon as it has nothing more to sample.
+        """
+        ...
+
+    async def score(self, continuations: Sequence[Continuation], adapter: "Adapter | None") -> list[list[float]]:
+        """The log-prob of each token of each continuation, at temperature 1."""
+        ...

@@ -1,0 +1,57 @@
+"""One attempt at a task."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ..verifiers.task import Task, Verdict
+
+Ending = Literal["answered", "turn_limit", "token_limit", "context_limit"]
+
+
+@dataclass(frozen=True)
+class Call:
+    """A tool call and what came of it. One that could not be parsed has an empty name."""
+
+    name: str
+    arguments: dict[str, Any]
+    observation: str
+    ok: bool
+
+
+@dataclass(frozen=True)
+class Step:
+    """One turn of the policy: `tokens[start:end]` of its episode."""
+
+    start: int
+    end: int
+    text: str
+    """All that the turn says, thinking and calls included, without the end-of-turn token."""
+    calls: list[Call] = field(default_factory=list)
+
+
+@dataclass
+class Episode:
+    task: Task
+    policy_version: str
+    tokens: list[int]
+    """The prompt and everything after it. Tokens are only ever appended."""
+    logprobs: list[float | None]
+    """One for each token; None where the policy did not sample it."""
+    prompt_length: int
+    steps: list[Step]
+    ending: Ending
+    answer: str | None
+    """What follows the thinking in the last turn; None when a limit ended the episode."""
+    verdict: Verdict
+
+    @property
+    def sampled_positions(self) -> list[int]:
+        return [position for position, logprob in enumerate(self.logprobs) if logprob is not None]
+
+    @property
+    def generated_tokens(self) -> int:
+        return len(self.sampled_positions)
+
+    @property
+    def calls(self) -> list[Call]:
+        return [call for step in self.steps for call in step.calls]
