@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from ..verifiers.task import Task, Verdict
 
-Ending = Literal["answered", "turn_limit", "token_limit", "context_limit"]
+Ending = Literal["answered", "turn_limit", "token_limit", "context_limit", "tool_error"]
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Episode:
     steps: list[Step]
     ending: Ending
     answer: str | None
-    """What follows the thinking in the last turn; None when a limit ended the episode."""
+    """What follows the thinking in the last turn; None when a limit or a broken tool ended the episode."""
     verdict: Verdict
 
     @property

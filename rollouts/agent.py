@@ -1,0 +1,147 @@
+"""The agent loop: think, call tools, read the results, answer."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ..verifiers.task import Message, Task, Verdict
+from ..verifiers.text import after_thinking
+from .chat import ChatFormat
+from .config import AgentConfig
+from .engine import Engine, Generate, Request
+from .episode import Call, Ending, Episode, Step
+from .prompts import opening_messages
+from .protocols import choose_protocol
+from .tools import BUILT_IN_TOOLS, Tool, run_call
+from .turns import Limit, TurnSampler
+
+if TYPE_CHECKING:
+    from .model.adapter import Adapter
+
+__all__ = ["Agent", "opening_messages"]
+
+_CACHED_OPENINGS = 1024
+
+
+@dataclass(frozen=True)
+class _Opening:
+    task: Task
+    messages: list[Message]
+    tokens: list[int]
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    ending: Ending
+    answer: str | None = None
+    verdict: Verdict | None = None
+    """None when there is an answer to verify."""
+
+    @classmethod
+    def at(cls, limit: Limit) -> "_Outcome":
+        return cls(limit.ending, verdict=Verdict(0.0, limit.reason))
+
+
+class Agent:
+    def __init__(
+        self,
+        config: AgentConfig,
+        chat: ChatFormat,
+        engine: Engine,
+        verifier: Callable[[Task, str], Awaitable[Verdict]],
+        extra_tools: Sequence[Tool] = (),
+    ) -> None:
+        self.config = config
+        self.chat = chat
+        self.engine = engine
+        self.verifier = verifier
+        self._tools = {tool.name: tool for tool in (*(BUILT_IN_TOOLS[name] for name in config.tools), *extra_tools)}
+        self._protocol = choose_protocol(chat, list(self._tools.values()))
+        self._openings: OrderedDict[tuple[str, str | None], _Opening] = OrderedDict()
+
+    def prompt_tokens(self, task: Task, hint: str | None = None) -> list[int]:
+        return list(self._opening(task, hint).tokens)
+
+    async def run(
+        self, task: Task, adapter: "Adapter | None", *, seed: int, temperature: float, hint: str | None = None
+    ) -> Episode:
+        opening = self._opening(task, hint)
+        whole = Request(opening.tokens, self.config.max_tokens, adapter, seed, temperature, self.chat.stop_ids)
+        sampler = TurnSampler(self.config, self.chat, self._protocol, self.engine.context_length, whole)
+        steps: list[Step] = []
+        # Opened before the first await, so that an engine sees all the episodes started together.
+        with self.engine.session() as generate:
+            outcome = await self._converse(opening, sampler, generate, steps)
+        return Episode(
+            task=task,
+            policy_version="base" if adapter is None else adapter.version,
+            tokens=sampler.tokens,
+            logprobs=sampler.logprobs,
+            prompt_length=len(opening.tokens),
+            steps=steps,
+            ending=outcome.ending,
+            answer=outcome.answer,
+            verdict=outcome.verdict or await self._verify(task, outcome.answer or ""),
+        )
+
+    async def _converse(
+        self, opening: _Opening, sampler: TurnSampler, generate: Generate, steps: list[Step]
+    ) -> _Outcome:
+        limit = sampler.exhausted()
+        while limit is None:
+            turn = await sampler.sample(generate)
+            step = Step(turn.start, turn.end, turn.text)
+            steps.append(step)
+            if turn.limit:
+                return _Outcome.at(turn.limit)
+            said = after_thinking(turn.text)
+            if said is None:
+                return _Outcome("answered", "", Verdict(0.0, "the turn ended before its thinking did"))
+            attempts = self._protocol.parse(said)
+            if not attempts:
+                return _Outcome("answered", said.strip())
+
+            # Calls whose results could never be read are not run.
+            if len(steps) == self.config.max_turns:
+                return _Outcome.at(Limit("turn_limit", f"no answer within {len(steps)} turns (agent.max_turns)"))
+            if limit := sampler.exhausted():
+                break
+            calls = (run_call(attempt, self._tools, opening.task) for attempt in attempts)
+            for result in await asyncio.gather(*calls, return_exceptions=True):
+                if isinstance(result, BaseException):
+                    return _Outcome("tool_error", verdict=_fault("a tool", result))
+                step.calls.append(result)
+            limit = sampler.append(self._follow_up(opening, step.calls, sampler.tokens[-1] in self.chat.stop_ids))
+        return _Outcome.at(limit)
+
+    def _follow_up(self, opening: _Opening, calls: Sequence[Call], turn_closed: bool) -> list[int]:
+        """The end of the model's turn unless it wrote that itself, the results, and the start of its next turn."""
+        messages = [*opening.messages, *self._protocol.exchange(calls)]
+        tokens = self.chat.tokens_after_stand_in(messages, self._protocol.schemas, **self.config.template_arguments)
+        if not turn_closed:
+            return tokens
+        return tokens[next((index + 1 for index, token in enumerate(tokens) if token in self.chat.stop_ids), 0) :]
+
+    async def _verify(self, task: Task, answer: str) -> Verdict:
+        try:
+            return await self.verifier(task, answer)
+        except Exception as error:
+            return _fault("the verifier", error)
+
+    def _opening(self, task: Task, hint: str | None) -> _Opening:
+        key = (task.id, hint)
+        opening = self._openings.pop(key, None)
+        if opening is None or opening.task != task:
+            messages = self._protocol.introduce(opening_messages(self.config, task, hint))
+            tokens = self.chat.encode_prompt(messages, self._protocol.schemas, **self.config.template_arguments)
+            opening = _Opening(task, messages, tokens)
+        self._openings[key] = opening
+        if len(self._openings) > _CACHED_OPENINGS:
+            self._openings.popitem(last=False)
+        return opening
+
+
+def _fault(part: str, error: BaseException) -> Verdict:
+    return Verdict(None, f"{part} failed: {type(error).__name__}: {error}")

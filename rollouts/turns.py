@@ -1,0 +1,126 @@
+"""Sampling one turn after another onto an episode's tokens, within its limits."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..verifiers.base import derive_seed
+from ..verifiers.text import after_thinking
+from .chat import ChatFormat
+from .config import AgentConfig
+from .engine import Generate, Request
+from .episode import Ending
+from .protocols import ToolProtocol
+
+_THINK, _END_THINK = "<think>", "</think>"
+# Enough tokens to hold an opening tag and the whitespace after it, even at a byte a token.
+_PREFILL_WINDOW = 12
+
+
+@dataclass(frozen=True)
+class Limit:
+    ending: Ending
+    reason: str
+
+
+@dataclass(frozen=True)
+class Turn:
+    start: int
+    end: int
+    text: str
+    """With the opening <think>, also where the template wrote it."""
+    limit: Limit | None
+    """What cut the turn off, if anything."""
+
+
+class TurnSampler:
+    """Holds one episode's tokens, which are only ever appended to."""
+
+    def __init__(
+        self, config: AgentConfig, chat: ChatFormat, protocol: ToolProtocol, context_length: int, whole: Request
+    ) -> None:
+        """`whole` is the episode as one request: its prompt, seed and settings, and its cap on sampled tokens."""
+        self._config = config
+        self._chat = chat
+        self._protocol = protocol
+        self._context_length = context_length
+        self._whole = whole
+        self._tokens_left = whole.max_tokens
+        self._turns = 0
+        self.tokens = list(whole.prompt)
+        self.logprobs: list[float | None] = [None] * len(self.tokens)
+
+    def exhausted(self, reserve: int = 0) -> Limit | None:
+        """The limit that would leave nothing to sample after `reserve` more unsampled tokens."""
+        if self._tokens_left <= 0:
+            return Limit("token_limit", f"no answer within {self._whole.max_tokens} tokens (agent.max_tokens)")
+        if len(self.tokens) + reserve >= self._context_length:
+            return Limit("context_limit", f"the conversation filled the context of {self._context_length} tokens")
+        return None
+
+    def append(self, tokens: Sequence[int]) -> Limit | None:
+        """Add tokens that the policy did not sample, unless it could not go on after them."""
+        if limit := self.exhausted(len(tokens)):
+            return limit
+        self.tokens += tokens
+        self.logprobs += [None] * len(tokens)
+        return None
+
+    async def sample(self, generate: Generate) -> Turn:
+        start = len(self.tokens)
+        opening = self._chat.decode(self.tokens[-_PREFILL_WINDOW:])
+        prefill = opening[opening.rfind(_THINK) :] if opening.rstrip().endswith(_THINK) else ""
+        limit = await self._sample_to_end(generate, start, prefill)
+        self._turns += 1
+        end = len(self.tokens)
+        ended_itself = end > start and self.tokens[-1] in self._whole.stop_ids
+        return Turn(start, end, prefill + self._chat.decode(self.tokens[start : end - ended_itself]), limit)
+
+    async def _sample_to_end(self, generate: Generate, start: int, prefill: str) -> Limit | None:
+        config = self._config
+        text = prefill
+        while not (limit := self.exhausted()):
+            length = len(self.tokens) - start
+            if _THINK in text and _END_THINK not in text:
+                room, stop_texts = config.max_thinking_tokens - length, (_END_THINK,)
+                if room <= 0:
+                    if limit := self.append(self._chat.encode_markup(f"\n{_END_THINK}\n\n")):
+                        return limit
+                    text = prefill + self._chat.decode(self.tokens[start:])
+                    continue
+            else:
+                room, stop_texts = config.max_turn_tokens - self._answer_length(start, text), self._protocol.stop_texts
+                if room <= 0:
+                    reason = f"a turn was cut off at {config.max_turn_tokens} tokens (agent.max_turn_tokens)"
+                    return Limit("token_limit", reason)
+                if not text:  # The model may be about to think.
+                    room = min(room, config.max_thinking_tokens)
+
+            completion = await generate(self._request(room, stop_texts, length))
+            self.tokens += completion.tokens
+            self.logprobs += completion.logprobs
+            self._tokens_left -= len(completion.tokens)
+            if completion.finish == "stop_id":
+                return None
+            text = prefill + self._chat.decode(self.tokens[start:])
+            if completion.finish == "stop_text" and self._protocol.ends_turn(after_thinking(text) or ""):
+                return None
+        return limit
+
+    def _answer_length(self, start: int, text: str) -> int:
+        """How many tokens the turn has sampled since its thinking first closed."""
+        if _END_THINK in text:
+            ends = range(start, len(self.tokens))
+            start += bisect_left(ends, True, key=lambda end: _END_THINK in self._chat.decode(self.tokens[start:end]))
+        return sum(logprob is not None for logprob in self.logprobs[start:])
+
+    def _request(self, room: int, stop_texts: tuple[str, ...], offset: int) -> Request:
+        return Request(
+            prompt=list(self.tokens),
+            max_tokens=min(room, self._tokens_left, self._context_length - len(self.tokens)),
+            adapter=self._whole.adapter,
+            seed=derive_seed(self._whole.seed, self._turns, offset),
+            temperature=self._whole.temperature,
+            stop_ids=self._whole.stop_ids,
+            stop_texts=stop_texts,
+        )
