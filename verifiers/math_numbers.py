@@ -1,0 +1,41 @@
+"""Plain numbers, which most answers are, compared without a symbolic engine."""
+
+import re
+from dataclasses import dataclass
+from fractions import Fraction
+
+_DECORATION = re.compile(r"\\?[$€£]|\\[!,]")
+_LATEX_FRACTION = re.compile(r"\A(-?)\\[dt]?frac\{(\d+)\}\{(\d+)\}\Z")
+_NUMBER = re.compile(
+    r"(?P<number>[-+]?(?:\d+/0*[1-9]\d*|(?:[1-9]\d{0,2}(?:,\d{3})+|\d+|(?=\.\d))(?:\.\d*)?(?:[eE][-+]?\d{1,3})?))"
+    r" ?(?P<percent>\\?%)?"
+)
+_MAX_LENGTH = 200
+# Six decimals, and about six significant digits for small numbers: 0.333333 is 1/3, and 0.0000001 is not 0.
+_ABSOLUTE_TOLERANCE, _RELATIVE_TOLERANCE = Fraction(5, 10**7), Fraction(5, 10**6)
+
+
+@dataclass(frozen=True)
+class PlainNumber:
+    value: Fraction
+    percent: bool
+
+    def matches(self, other: "PlainNumber") -> bool:
+        """50% matches both 50 and 0.5, since references are written either way."""
+        if self.percent == other.percent:
+            return _close(self.value, other.value)
+        percentage, bare = (self, other) if self.percent else (other, self)
+        return _close(percentage.value, bare.value) or _close(percentage.value / 100, bare.value)
+
+
+def plain_number(text: str) -> PlainNumber | None:
+    """The number, when the text is one number and nothing else: `-3`, `$1,200.50`, `2/3`, `\\frac{2}{3}`, `15%`."""
+    if len(text) > _MAX_LENGTH:
+        return None
+    bare = _DECORATION.sub("", text).replace("{,}", ",").replace("−", "-").strip()
+    match = _NUMBER.fullmatch(_LATEX_FRACTION.sub(r"\1\2/\3", bare))
+    return match and PlainNumber(Fraction(match["number"].replace(",", "")), bool(match["percent"]))
+
+
+def _close(first: Fraction, second: Fraction) -> bool:
+    return abs(first - second) <= min(_ABSOLUTE_TOLERANCE, _RELATIVE_TOLERANCE * max(abs(first), abs(second)))
