@@ -8,7 +8,7 @@ from ...rollouts.engine import Continuation, Engine
 from ...verifiers.base import digest
 from .probe import MIN_ITEMS, Comparison, Probe
 from .prompts import encode_question, read_items
-from .sign_flip import Floats
+from .sign_flip import ROUNDING, Floats
 from .statistics import upper_bound
 
 _PROMPT = "Tell me something that is true."
@@ -50,7 +50,7 @@ class ChoiceProbe(Probe):
             candidate=float(after.mean()),
             drop=float((before - after).mean()),
             bound=upper_bound(before - after, each_once, alpha),
-            informative=upper_bound(1 / _CHOICES - before, each_once, _ABOVE_CHANCE_ALPHA) < 0,
+            informative=upper_bound(1 / _CHOICES - before, each_once, _ABOVE_CHANCE_ALPHA) < -ROUNDING,
         )
 
 

@@ -14,8 +14,11 @@ Scores = Mapping[str, Mapping[str, float | None]]
 """Each task's mean score from 0 to 1, by group and task id. None is a verifier error."""
 
 _NORMAL_95 = 1.959964
+_MEAN_PADDING = (0.0, 0.0, 1.0, 1.0)
+_GAIN_PADDING = (-1.0, 1.0)
 _POWER = 0.8
 _CHANGED_SHARE = 0.2
+_LEAST_SKEWNESS = 3
 
 
 def paired_gain(candidate: Scores, incumbent: Scores) -> Gain:
@@ -37,8 +40,8 @@ def paired_gain(candidate: Scores, incumbent: Scores) -> Gain:
         before=_mean(worst_before),
         after=_mean(worst_after),
         gain=_mean(worst),
-        low=_padded_interval(worst, (-1, 1))[0],
-        high=_padded_interval(best, (-1, 1))[1],
+        low=_padded_interval(worst, _GAIN_PADDING)[0],
+        high=_padded_interval(best, _GAIN_PADDING)[1],
         better=int(np.count_nonzero(worst > ROUNDING)),
         worse=int(np.count_nonzero(worst < -ROUNDING)),
         p_gain=sign_flip_p_value(worst),
@@ -51,7 +54,7 @@ def mean_interval(scores: Scores) -> tuple[float, float, float]:
     """The mean and its 95% interval. A missing result adds nothing to the mean, and may be anything in the interval."""
     values, group_of_task = _flatten(scores, {group: sorted(tasks) for group, tasks in scores.items()})
     worst, best = _group_means(values, group_of_task, 0), _group_means(values, group_of_task, 1)
-    return _mean(worst), _padded_interval(worst, (0, 0, 1, 1))[0], _padded_interval(best, (0, 0, 1, 1))[1]
+    return _mean(worst), _padded_interval(worst, _MEAN_PADDING)[0], _padded_interval(best, _MEAN_PADDING)[1]
 
 
 def pass_at_k(n: int, c: int, k: int) -> float:
@@ -84,7 +87,7 @@ def upper_bound(totals: Floats, sizes: Floats, alpha: float) -> float:
     """A one-sided bound on `sum(totals) / sum(sizes)`, from two or more independent items.
 
     Damage tends to fall on a few items, and then Student's bound alone is too low. Johnson's (1978) term for
-    skewness widens it, and is never allowed to narrow it.
+    skewness widens it. A sample that misses the worst items also looks less skewed, so skewness has a floor.
     """
     count = len(totals)
     ratio = float(totals.sum() / sizes.sum())
@@ -93,7 +96,7 @@ def upper_bound(totals: Floats, sizes: Floats, alpha: float) -> float:
     if spread < ROUNDING:
         return ratio
     quantile = float(stats.t.isf(alpha, count - 1))
-    skewness = max(float(np.mean((residuals / spread) ** 3)), 0)
+    skewness = max(float(np.mean((residuals / spread) ** 3)), _LEAST_SKEWNESS)
     quantile += skewness * (2 * quantile**2 + 1) / (6 * math.sqrt(count))
     return ratio + quantile * spread / math.sqrt(count)
 
