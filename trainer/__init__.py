@@ -1,0 +1,10 @@
+"""Train an agent on its own verified work, and keep a checkpoint only when it is shown to be better."""
+
+from ..verifiers.base import InputError
+from .api import check, evaluate, evolve
+from .config import Config
+from .config_file import load_config
+from .errors import TrainingError
+from .lineage.log import read_log
+
+__all__ = ["Config", "InputError", "TrainingError", "check", "evaluate", "evolve", "load_config", "read_log"]

@@ -1,0 +1,1 @@
+"""Running a transformers model fast, shared by the embedded engine and the learner."""

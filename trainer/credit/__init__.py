@@ -1,0 +1,1 @@
+"""Pure functions from episodes to the weights that the learner trains with."""

@@ -1,0 +1,1 @@
+"""Turning samples into a changed adapter. It knows nothing of tasks or stages."""

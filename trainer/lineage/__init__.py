@@ -1,0 +1,1 @@
+"""A run folder: its checkpoints, their evidence, and the state that a killed run resumes from."""

@@ -1,0 +1,1 @@
+"""A parent checkpoint in, a candidate out."""

@@ -1,0 +1,126 @@
+"""Two ways to advance a batch of rows: over the prefix cache, or through the model's own `generate`."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList
+
+from ..model.attention import KeyValueStore, Run, TreePlan, cut_runs
+from ..model.head import chunk_rows, logits_of, softcap_of
+from .cache import PrefixCache
+from .sampling import Row, sample
+
+
+class TreeRunner:
+    """Gives every row one more token a call. Rows that are equal so far are computed once."""
+
+    def __init__(self, model: Any, head: Tensor, capacity: int, pack_tokens: int) -> None:
+        self._model = model
+        self._head = head
+        self._pack_tokens = pack_tokens
+        self._cache = PrefixCache(capacity)
+        self._store = KeyValueStore(capacity)
+
+    def forget(self) -> None:
+        self._cache.clear()
+
+    def advance(self, rows: Sequence[Row]) -> None:
+        cache = self._cache
+        cache.make_room(_uncached_tokens(rows), (row.slots for row in rows))
+        # Single tokens and prompts take separate passes, since they want tiles of different heights.
+        decoding: list[tuple[Run, list[int]]] = []
+        filling: list[tuple[Run, list[int]]] = []
+        readers: dict[int, list[Row]] = defaultdict(list)
+        computed: set[int] = set()
+        for row in sorted(rows, key=lambda row: not row.slots):
+            work = decoding if row.slots else filling
+            new = cache.extend(row.slots, row.tokens)
+            if not new and row.slots[-1] not in computed:
+                new = 1  # Its keys are cached, but its logits are not.
+            if new:
+                computed.update(row.slots[-new:])
+                work.append((Run(np.array(row.slots), new), row.tokens[-new:]))
+            readers[row.slots[-1]].append(row)
+        slots, states = zip(
+            *(part for work in (decoding, filling) for part in self._forward(work, readers)), strict=True
+        )
+        self._sample(torch.cat(states), [readers[slot] for lot in slots for slot in lot])
+
+    def release(self, row: Row) -> None:
+        """The row has ended; its tokens stay cached for a later turn until their room is needed."""
+        self._cache.touch(row.slots)
+
+    def _forward(
+        self, work: list[tuple[Run, list[int]]], readers: dict[int, list[Row]]
+    ) -> list[tuple[list[int], Tensor]]:
+        """The slots that a row samples from, and their hidden states."""
+        tokens = [token for _, run_tokens in work for token in run_tokens]
+        results = []
+        for index, runs in enumerate(cut_runs([run for run, _ in work], self._pack_tokens)):
+            plan = TreePlan(runs, self._model.device, self._store)
+            start = index * self._pack_tokens
+            hidden = plan.hidden_states(self._model, tokens[start : start + self._pack_tokens])
+            read = {place: slot for place, slot in enumerate(plan.nodes.tolist()) if slot in readers}
+            results.append((list(read.values()), hidden[list(read)]))
+        return results
+
+    def _sample(self, hidden: Tensor, readers: list[list[Row]]) -> None:
+        size = chunk_rows(self._head.shape[0], hidden.device)
+        for start in range(0, len(readers), size):
+            logits = logits_of(hidden[start : start + size], self._head, softcap_of(self._model))
+            sample(logits, readers[0][0].request.temperature, readers[start : start + size])
+
+
+def _uncached_tokens(rows: Sequence[Row]) -> int:
+    """An upper bound, which counts equal prompts once."""
+    prompts = {tuple(row.tokens) for row in rows if not row.slots}
+    return sum(map(len, prompts)) + sum(1 for row in rows if row.slots)
+
+
+class PlainRunner:
+    """For architectures that the tree does not know. Runs the rows to their ends in one call."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        # The checkpoint's own settings would otherwise change the logits before we see them.
+        model.generation_config = GenerationConfig()
+
+    def forget(self) -> None:
+        """Nothing is kept between calls."""
+
+    def release(self, row: Row) -> None:
+        """Nothing is kept between calls."""
+
+    def advance(self, rows: Sequence[Row]) -> None:
+        # Equal lengths need no padding, which not every architecture masks correctly.
+        batches: dict[int, list[Row]] = defaultdict(list)
+        for row in rows:
+            batches[len(row.tokens)].append(row)
+        for batch in batches.values():
+            self._generate(batch)
+
+    def _generate(self, rows: list[Row]) -> None:
+        device = self._model.device
+
+        def choose(_: Tensor, logits: Tensor) -> Tensor:
+            live = [index for index, row in enumerate(rows) if not row.result.done()]
+            sample(logits[live].float(), rows[0].request.temperature, [[rows[index]] for index in live])
+            chosen = torch.tensor([row.tokens[-1:] for row in rows], device=device)
+            return torch.full_like(logits, -torch.inf).scatter_(1, chosen, 0.0)
+
+        def finished(*_: Any, **__: Any) -> Tensor:
+            return torch.tensor([row.result.done() for row in rows], device=device)
+
+        input_ids = torch.tensor([row.tokens for row in rows], device=device)
+        self._model.generate(
+            input_ids=input_ids,
+            attention_mask=torch.ones_like(input_ids),
+            do_sample=False,
+            max_new_tokens=max(row.tokens_left for row in rows),
+            logits_processor=LogitsProcessorList([choose]),
+            stopping_criteria=StoppingCriteriaList([finished]),
+        )

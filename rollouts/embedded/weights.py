@@ -1,0 +1,79 @@
+"""Putting an adapter into the engine's model without ever changing the base weights."""
+
+from typing import Any
+
+import psutil
+import torch
+from torch import Tensor, nn
+
+from ...verifiers.base import InputError
+from ..model.adapter import Adapter, LowRank
+from ..model.linear import LINEAR_LAYERS, linear, prepack, weight_of
+
+
+def free_memory(device: torch.device) -> int:
+    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
+
+
+class _AdaptedForward:
+    """Stands in for one linear layer's `forward`."""
+
+    def __init__(self, layer: nn.Module, merge: bool) -> None:
+        self.base = weight_of(layer).detach()
+        self._bias: Any = layer.bias
+        self._merge = merge
+        self._weight: Tensor = self.base
+        self._unmerged: tuple[Tensor, Tensor] | None = None
+
+    def adapt(self, change: LowRank | None) -> None:
+        weight, self._unmerged = self.base, None
+        if change is not None:
+            down = change.down.to(weight.device, torch.float32)
+            up = change.up.to(weight.device, torch.float32) * change.scale
+            if self._merge:
+                weight = torch.addmm(weight.float(), up, down).to(weight.dtype)
+            else:
+                self._unmerged = down.to(weight.dtype), up.to(weight.dtype)
+        self._weight = prepack(weight) if self._merge else weight
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        outputs = linear(inputs, self._weight, self._bias)
+        if self._unmerged is not None:
+            down, up = self._unmerged
+            outputs += inputs @ down.T @ up.T
+        return outputs
+
+
+class AdaptedWeights:
+    """Makes `model` compute with one adapter at a time: merged into a copy of the weights where memory allows."""
+
+    def __init__(self, model: Any, merge: bool | None = None) -> None:
+        if merge is None:
+            merge = 4 * model.get_memory_footprint() < free_memory(model.device)
+        head = model.get_output_embeddings()
+        self._layers: dict[str, _AdaptedForward] = {}
+        for name, layer in model.named_modules():
+            # Subclasses, such as some routers, compute something else.
+            if type(layer) in LINEAR_LAYERS and layer is not head:
+                layer.forward = self._layers[name] = _AdaptedForward(layer, merge)
+        self.head = prepack(head.weight.detach()) if merge else head.weight.detach()
+        self._version: str | None = None
+
+    def switch(self, adapter: Adapter | None) -> bool:
+        """Whether the weights changed."""
+        version = version_of(adapter)
+        if version == self._version:
+            return False
+        changes = adapter.changes() if adapter else {}
+        for name, change in changes.items():
+            if name not in self._layers or self._layers[name].base.shape != (len(change.up), change.down.shape[1]):
+                raise InputError(f"The adapter changes {name}, and the model has no such inner layer of that shape.")
+        self._version = None
+        for name, layer in self._layers.items():
+            layer.adapt(changes.get(name))
+        self._version = version
+        return True
+
+
+def version_of(adapter: Adapter | None) -> str:
+    return adapter.version if adapter else "base"

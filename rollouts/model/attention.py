@@ -1,0 +1,202 @@
+"""Attention over a tree of tokens, where each token sees its ancestors only.
+
+Queries are cut into tiles of neighbours. A tile gathers just the keys that one of its queries can see, so a shared
+prefix is read once for the tile and unrelated branches cost nothing. Sampling and training use the same code: they
+differ only in whether keys come from a cache or from the same forward pass.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from transformers import AttentionInterface
+
+TREE_ATTENTION = "weightloop_tree"
+Indices = NDArray[np.int64]
+
+_DECODE_TILE = 8
+_MIN_TILE, _MAX_TILE = 32, 512
+# Tiles are batched with padding while the shortest has this share of the longest one's keys.
+_MIN_FILL = 0.7
+
+
+@dataclass(frozen=True)
+class Run:
+    """Consecutive tokens to compute: the last `count` nodes of a path from the root."""
+
+    path: Indices
+    count: int
+
+    @property
+    def nodes(self) -> Indices:
+        return self.path[len(self.path) - self.count :]
+
+    @property
+    def positions(self) -> Indices:
+        return np.arange(len(self.path) - self.count, len(self.path))
+
+
+def cut_runs(runs: Sequence[Run], size: int) -> Iterator[list[Run]]:
+    """The same tokens in the same order, in lots of `size`."""
+    lot: list[Run] = []
+    room = size
+    for run in runs:
+        left = run.count
+        while left:
+            taken = min(left, room)
+            left -= taken
+            room -= taken
+            lot.append(Run(run.path[: len(run.path) - left], taken))
+            if not room:
+                yield lot
+                lot, room = [], size
+    if lot:
+        yield lot
+
+
+@dataclass(frozen=True)
+class _Tile:
+    first_query: int
+    runs: list[Run]
+    keys: Indices
+
+
+class _TileBatch:
+    """Tiles padded to one shape."""
+
+    def __init__(self, tiles: Sequence[_Tile], device: torch.device) -> None:
+        self.height = max(sum(run.count for run in tile.runs) for tile in tiles)
+        # Kernels are compiled for each shape, and GPUs want aligned masks.
+        self.width = -(-max(len(tile.keys) for tile in tiles) // 16) * 16
+        self.count = len(tiles)
+        queries = np.full((self.count, self.height), -1)
+        keys = np.empty((self.count, self.width), np.int64)
+        # How far back each key lies from each query; negative where it is not an ancestor.
+        self._distance = np.full((self.count, self.height, self.width), -1, np.int32)
+        for index, tile in enumerate(tiles):
+            keys[index] = tile.keys[0]
+            keys[index, : len(tile.keys)] = tile.keys
+            row = 0
+            for run in tile.runs:
+                columns = np.searchsorted(tile.keys, run.path)
+                distance = run.positions[:, None] - np.arange(len(run.path))
+                self._distance[index, row : row + run.count][:, columns] = distance
+                row += run.count
+            queries[index, :row] = np.arange(tile.first_query, tile.first_query + row)
+            self._distance[index, row:, 0] = 0  # A padding row that saw nothing would be NaN.
+        self.query_of_row = queries.ravel()
+        self.queries = torch.from_numpy(self.query_of_row.clip(min=0)).to(device)
+        self.keys = torch.from_numpy(keys.ravel()).to(device)
+        self._masks: dict[tuple[int | None, int], Tensor] = {}
+
+    def mask(self, window: int | None, repeats: int, like: Tensor) -> Tensor:
+        if (window, repeats) not in self._masks:
+            hidden = self._distance < 0
+            if window is not None:
+                hidden |= self._distance >= window
+            mask = like.new_zeros(hidden.shape).masked_fill_(torch.from_numpy(hidden).to(like.device), -torch.inf)
+            self._masks[window, repeats] = mask.repeat_interleave(repeats, dim=1).unsqueeze(1)
+        return self._masks[window, repeats]
+
+
+@dataclass
+class KeyValueStore:
+    """Keys and values by layer, as [slot, key or value, head, channel]."""
+
+    capacity: int
+    layers: dict[int, Tensor] = field(default_factory=dict)
+
+    def write(self, layer: int, slots: Tensor, entries: Tensor) -> Tensor:
+        if layer not in self.layers:
+            self.layers[layer] = entries.new_empty((self.capacity, *entries.shape[1:]))
+        return self.layers[layer].index_copy_(0, slots, entries)
+
+
+class TreePlan:
+    """What every layer of one forward pass needs to know about its tokens.
+
+    With a store, nodes are slots in it. Without one, nodes are the tokens' own places in the pass.
+    """
+
+    def __init__(self, runs: Sequence[Run], device: torch.device, store: KeyValueStore | None = None) -> None:
+        self.store = store
+        self.nodes = torch.from_numpy(np.concatenate([run.nodes for run in runs])).to(device)
+        self.positions = torch.from_numpy(np.concatenate([run.positions for run in runs])).to(device)
+        self.batches = [_TileBatch(tiles, device) for tiles in _alike(_tiles(runs))]
+        query_of_row = np.concatenate([batch.query_of_row for batch in self.batches])
+        self.row_of_query = torch.from_numpy(np.argsort(query_of_row)[-len(self.nodes) :]).to(device)
+
+    def hidden_states(self, model: Any, tokens: Sequence[int]) -> Tensor:
+        """The last layer's output for each token, from the stock model."""
+        input_ids = torch.tensor([tokens], device=self.nodes.device)
+        output = model.base_model(input_ids=input_ids, position_ids=self.positions[None], use_cache=False, tree=self)
+        return output.last_hidden_state[0]
+
+
+def _tiles(runs: Sequence[Run]) -> list[_Tile]:
+    if all(run.count == 1 for run in runs):
+        size = _DECODE_TILE
+    else:
+        # Long contexts get tall tiles, or gathering their keys would outweigh the products.
+        size = int(np.clip(max(len(run.path) for run in runs) // 128 * 32, _MIN_TILE, _MAX_TILE))
+    return [
+        _Tile(index * size, lot, np.unique(np.concatenate([run.path for run in lot])))
+        for index, lot in enumerate(cut_runs(runs, size))
+    ]
+
+
+def _alike(tiles: list[_Tile]) -> list[list[_Tile]]:
+    batches: list[list[_Tile]] = []
+    for tile in sorted(tiles, key=lambda tile: -len(tile.keys)):
+        if batches and len(tile.keys) + 64 >= _MIN_FILL * len(batches[-1][0].keys):
+            batches[-1].append(tile)
+        else:
+            batches.append([tile])
+    return batches
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float, softcap: float | None) -> Tensor:
+    if softcap is None:
+        return nn.functional.scaled_dot_product_attention(query, key, value, mask, scale=scale)
+    scores = torch.tanh(query @ key.mT * (scale / softcap)) * softcap + mask
+    return scores.softmax(-1, dtype=torch.float32).to(value.dtype) @ value
+
+
+def tree_attention(
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: None,
+    *,
+    tree: TreePlan,
+    scaling: float,
+    sliding_window: int | None = None,
+    softcap: float | None = None,
+    **_: Any,
+) -> tuple[Tensor, None]:
+    _, heads, _, channels = query.shape
+    key_heads = key.shape[1]
+    repeats = heads // key_heads
+    entries = torch.stack((key[0].transpose(0, 1), value[0].transpose(0, 1)), dim=1)
+    if tree.store is not None:
+        entries = tree.store.write(module.layer_idx, tree.nodes, entries)
+    queries = query[0].transpose(0, 1)
+    outputs = []
+    for batch in tree.batches:
+        # Heads that share a key head become extra rows, so that keys are never repeated.
+        rows = queries.index_select(0, batch.queries).view(batch.count, batch.height, key_heads, repeats, channels)
+        rows = rows.transpose(1, 2).reshape(batch.count, key_heads, -1, channels)
+        seen = entries.index_select(0, batch.keys).view(batch.count, batch.width, 2, key_heads, channels)
+        keys, values = seen.transpose(1, 3).unbind(2)
+        output = _attend(rows, keys, values, batch.mask(sliding_window, repeats, rows), scaling, softcap)
+        outputs.append(output.unflatten(2, (batch.height, repeats)).transpose(1, 2).reshape(-1, heads, channels))
+    joined = outputs[0] if len(outputs) == 1 else torch.cat(outputs)
+    return joined.index_select(0, tree.row_of_query)[None], None
+
+
+AttentionInterface.register(TREE_ATTENTION, tree_attention)

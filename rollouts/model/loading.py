@@ -1,0 +1,53 @@
+"""Choosing a device and a precision, and loading a base model onto them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, PretrainedConfig, PreTrainedModel
+
+from .attention import TREE_ATTENTION
+
+# Families whose tokens meet only in attention that `attention.py` reproduces. The tests hold each equal to the
+# stock model; every other family takes the plain path.
+TREE_FAMILIES = frozenset(
+    {"llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "gemma", "gemma2", "gemma3_text", "gpt2", "olmo2", "smollm3"}
+)
+# These rotary embeddings change with the longest position in the batch, so packing would change the result.
+_LENGTH_DEPENDENT_ROPE = ("dynamic", "longrope")
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    name: str
+    revision: str | None
+    device: torch.device
+    dtype: torch.dtype
+
+    def load(self) -> PreTrainedModel:
+        """A frozen model with dropout off."""
+        model: Any = AutoModelForCausalLM.from_pretrained(self.name, revision=self.revision, dtype=self.dtype)
+        if supports_tree(model.config):
+            model.set_attn_implementation(TREE_ATTENTION)
+        return model.to(self.device).eval().requires_grad_(False)
+
+
+def supports_tree(config: PretrainedConfig) -> bool:
+    rope = str(getattr(config, "rope_parameters", ""))
+    return config.model_type in TREE_FAMILIES and not any(kind in rope for kind in _LENGTH_DEPENDENT_ROPE)
+
+
+def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
+    """`auto` is bf16 where the hardware computes it natively."""
+    if precision == "auto":
+        if device.type == "cuda":
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
+        else:
+            native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        precision = "bf16" if native else "fp32"
+    return torch.bfloat16 if precision == "bf16" else torch.float32
+
+
+def default_pack_tokens(device: torch.device) -> int:
+    """Tokens in one forward pass. A CPU is fastest while the activations fit its cache."""
+    return 1024 if device.type == "cpu" else 8192

@@ -1,0 +1,103 @@
+"""Log-probs of many sequences in few forward passes, with each shared prefix computed once."""
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .attention import Indices, Run, TreePlan
+from .head import target_logprobs
+from .loading import supports_tree
+
+
+@dataclass(frozen=True)
+class Targets:
+    """A sequence, and the rising positions (none of them 0) whose log-probs are wanted."""
+
+    tokens: Sequence[int]
+    positions: Sequence[int]
+
+    @property
+    def inputs(self) -> Indices:
+        """The tokens that the last target depends on; the rest are never computed."""
+        return np.asarray(self.tokens[: self.positions[-1]], dtype=np.int64)
+
+
+def _shared_length(first: Indices, second: Indices) -> int:
+    length = min(len(first), len(second))
+    differences = np.flatnonzero(first[:length] != second[:length])
+    return int(differences[0]) if len(differences) else length
+
+
+def plan_packs(sequences: Sequence[Targets], budget: int) -> list[list[int]]:
+    """Indices of the sequences in each pack, of about `budget` distinct tokens.
+
+    Sorting puts each sequence beside the one that shares most with it. A pack may always grow to twice its first
+    sequence, so that a prompt longer than the budget is still shared.
+    """
+    inputs = [sequence.inputs for sequence in sequences]
+    packs: list[list[int]] = []
+    room = 0
+    for index in sorted(range(len(inputs)), key=lambda index: inputs[index].tobytes()):
+        length = len(inputs[index])
+        new = length - _shared_length(inputs[packs[-1][-1]], inputs[index]) if packs else length
+        if packs and new <= room:
+            packs[-1].append(index)
+            room -= new
+        else:
+            packs.append([index])
+            room = max(budget - length, length)
+    return packs
+
+
+def pack_logprobs(model: Any, pack: Sequence[Targets], temperature: float = 1.0) -> Tensor:
+    """The fp32 log-prob of every target, sequence after sequence. Differentiable."""
+    if not supports_tree(model.config):
+        return torch.cat([_plain_logprobs(model, sequence, temperature) for sequence in pack])
+    tokens: list[int] = []
+    runs, edges = [], []
+    previous = path = np.empty(0, np.int64)
+    for sequence in pack:
+        inputs = sequence.inputs
+        shared = _shared_length(previous, inputs)
+        new = len(inputs) - shared
+        path = np.concatenate((path[:shared], np.arange(len(tokens), len(tokens) + new)))
+        previous = inputs
+        if new:
+            runs.append(Run(path, new))
+            tokens += inputs[shared:].tolist()
+        positions = np.asarray(sequence.positions)
+        edges.append(np.stack((path[positions - 1], np.asarray(sequence.tokens)[positions])))
+    distinct, edge_of_target = np.unique(np.concatenate(edges, axis=1), axis=1, return_inverse=True)
+    nodes, targets = torch.from_numpy(distinct).to(model.device)
+    hidden = TreePlan(runs, model.device).hidden_states(model, tokens)
+    logprobs = target_logprobs(model, hidden.index_select(0, nodes), targets, temperature)
+    return logprobs.index_select(0, torch.from_numpy(edge_of_target.ravel()).to(model.device))
+
+
+def _plain_logprobs(model: Any, sequence: Targets, temperature: float) -> Tensor:
+    tokens = torch.tensor(sequence.tokens, device=model.device)
+    positions = torch.tensor(sequence.positions, device=model.device)
+    inputs = {"input_ids": tokens[None, : sequence.positions[-1]], "use_cache": False}
+    if "logits_to_keep" in inspect.signature(model.forward).parameters:
+        logits = model(**inputs, logits_to_keep=positions - 1).logits[0]
+    else:
+        logits = model(**inputs).logits[0, positions - 1]
+    return -torch.nn.functional.cross_entropy(logits.float() / temperature, tokens[positions], reduction="none")
+
+
+@torch.no_grad()
+def score(model: Any, sequences: Sequence[Targets], budget: int, temperature: float = 1.0) -> list[list[float]]:
+    """The log-probs of each sequence's targets, in the order given."""
+    scores: list[list[float]] = [[] for _ in sequences]
+    wanted = [index for index, sequence in enumerate(sequences) if sequence.positions]
+    for members in plan_packs([sequences[index] for index in wanted], budget):
+        pack = [sequences[wanted[member]] for member in members]
+        logprobs = pack_logprobs(model, pack, temperature).split([len(sequence.positions) for sequence in pack])
+        for member, values in zip(members, logprobs, strict=True):
+            scores[wanted[member]] = values.tolist()
+    return scores

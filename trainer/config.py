@@ -1,0 +1,84 @@
+"""A run's settings. Importing this loads no heavy library."""
+
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from ..rollouts.config import AgentConfig
+from ..verifiers.base import Settings
+from ..verifiers.config import TasksConfig, VerifierConfig
+from .gate.config import GateConfig
+
+StageName = Literal["star", "grpo"]
+
+
+class LoraSettings(Settings):
+    rank: PositiveInt = 16
+    alpha: PositiveInt = 32
+
+
+class StarSettings(Settings):
+    passes: PositiveInt = 2
+    """Each pass samples, then fine-tunes."""
+    tasks: PositiveInt = 256
+    """Tried in each pass."""
+    samples: PositiveInt = 2
+    temperature: PositiveFloat = 0.7
+    hint: str | None = Field("Hint: the correct answer is {reference}", pattern=r"\{(reference|solution)\}")
+    """Added to the question where every attempt failed; None turns rationalization off."""
+    traces_per_task: PositiveInt = 1
+    epochs: PositiveInt = 1
+    batch_size: PositiveInt = 8
+    learning_rate: PositiveFloat = 3e-4
+
+
+class GrpoSettings(Settings):
+    steps: PositiveInt = 50
+    tasks: PositiveInt = 8
+    """Groups wanted in each step."""
+    samples: int = Field(8, ge=2)
+    temperature: PositiveFloat = 1.0
+    learning_rate: PositiveFloat = 1e-4
+    updates: PositiveInt = 1
+    """On each step's samples; the clip bounds those after the first."""
+    step_reward: NonNegativeFloat = 0.1
+    kl_weight: NonNegativeFloat = 0.0
+    token_target: PositiveFloat | None = None
+    """For the mean of an episode's sampled tokens. The hard cap is `agent.max_tokens`."""
+
+
+class HardwareSettings(Settings):
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    pack_tokens: PositiveInt | None = None
+    """Tokens in one of the learner's micro-batches."""
+    save_seconds: NonNegativeFloat = 60
+    """Between saves of the state that a killed run resumes from."""
+
+
+class Config(Settings):
+    model: str = Field(min_length=1)
+    revision: str | None = None
+    start: str | None = None
+    """A checkpoint of the same model to train on from."""
+    seed: int = 0
+    tasks: TasksConfig
+    verifier: VerifierConfig
+    agent: AgentConfig = AgentConfig()
+    stages: list[StageName] = Field(default=["star", "grpo"], min_length=1)
+    rounds: PositiveInt = 1
+    lora: LoraSettings = LoraSettings()
+    star: StarSettings = StarSettings()
+    grpo: GrpoSettings = GrpoSettings()
+    rehearsal: NonNegativeInt = 2
+    """The base model's own answers to general prompts in each update, against forgetting."""
+    gate: GateConfig = GateConfig()
+    hardware: HardwareSettings = HardwareSettings()
+
+    @property
+    def schedule(self) -> list[StageName]:
+        return self.stages * self.rounds
+
+    @property
+    def alpha(self) -> float:
+        """Each stage ends in one attempt at the gate, and the run's error rate is divided among them."""
+        return self.gate.error_rate / len(self.schedule)

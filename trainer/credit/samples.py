@@ -1,0 +1,60 @@
+"""Episodes as the learner's samples. Only tokens that the policy sampled carry a weight."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ...rollouts.episode import Episode
+from ..learner.sample import Sample
+from .advantages import step_advantages
+from .rewards import Budget, reward_of
+
+_CITES_HINT = re.compile(r"\bhint|\b(given|provided|correct) (answer|query|solution)\b", re.IGNORECASE)
+_NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
+
+
+def policy_samples(episodes: Sequence[Episode], step_reward: float, budget: Budget) -> list[list[Sample]]:
+    """The samples of each task whose attempts differ in reward; the others have nothing to teach."""
+    groups: dict[str, list[Episode]] = defaultdict(list)
+    for episode in episodes:
+        if episode.verdict.score is not None:
+            groups[episode.task.id].append(episode)
+    teaching = []
+    for group in groups.values():
+        advantages = step_advantages([reward_of(episode, step_reward, budget) for episode in group])
+        if any(map(any, advantages)):
+            pairs = zip(group, advantages, strict=True)
+            teaching.append([_policy_sample(episode, values) for episode, values in pairs if episode.generated_tokens])
+    return teaching
+
+
+def _policy_sample(episode: Episode, advantages: Sequence[float]) -> Sample:
+    trained = [
+        (position, advantage, logprob)
+        for step, advantage in zip(episode.steps, advantages, strict=True)
+        for position in range(step.start, step.end)
+        if (logprob := episode.logprobs[position]) is not None
+    ]
+    positions, weights, logprobs = zip(*trained, strict=True)
+    return Sample(episode.tokens, positions, weights, logprobs)
+
+
+def imitation_sample(episode: Episode, prompt: Sequence[int]) -> Sample:
+    """The episode as if it had followed `prompt`, which is how a hint is removed."""
+    shift = len(prompt) - episode.prompt_length
+    positions = [position + shift for position in episode.sampled_positions]
+    return Sample([*prompt, *episode.tokens[episode.prompt_length :]], positions, [1.0] * len(positions))
+
+
+def shows_its_work(episode: Episode, has_tools: bool) -> bool:
+    """Whether a hinted success would still make sense with the hint removed."""
+    text = "\n".join(step.text for step in episode.steps)
+    if _CITES_HINT.search(text):
+        return False
+    if has_tools:
+        return any(call.ok for call in episode.calls)
+    if _NUMBER.fullmatch(answer := episode.task.reference.lstrip("-")):
+        # A numeric answer must be worked out from other numbers, not announced first.
+        first = _NUMBER.search(text)
+        return first is not None and first[0].replace(",", "") != answer.replace(",", "")
+    return True

@@ -1,0 +1,20 @@
+"""All that the learner sees."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...rollouts.model.packing import Targets
+
+
+@dataclass(frozen=True)
+class Sample(Targets):
+    """A sequence with one weight for each trained position.
+
+    With sampler log-probs it takes the policy gradient, and its weights are advantages. With reference log-probs
+    alone it is rehearsed. With neither it is imitated.
+    """
+
+    weights: Sequence[float]
+    sampler_logprobs: Sequence[float] | None = None
+    reference_logprobs: Sequence[float] | None = None
+    """Under the policy that this one is held near."""

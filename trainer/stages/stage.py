@@ -1,0 +1,71 @@
+"""What stages are given, and what the run loop asks of them."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from pydantic import BaseModel
+
+from ...rollouts.model.adapter import Adapter
+from ...verifiers.base import derive_seed
+from ...verifiers.task import Task
+from ..actor import Actor
+from ..config import Config
+from ..learner.learner import Learner
+from ..learner.sample import Sample
+
+Metrics = dict[str, float | None]
+
+
+@dataclass(frozen=True)
+class Workbench:
+    """Holds the train split alone, so that no stage can see the gate's tasks."""
+
+    config: Config
+    tasks: Sequence[Task]
+    actor: Actor
+    learner: Learner
+    rehearsal: Sequence[Sample]
+    parent: Adapter | None
+    stage_index: int
+
+    def seed(self, *parts: object) -> int:
+        return derive_seed(self.config.seed, self.stage_index, *parts)
+
+    def random(self, *parts: object) -> random.Random:
+        return random.Random(self.seed(*parts))
+
+    def with_rehearsal(self, samples: Sequence[Sample], *parts: object) -> list[Sample]:
+        count = min(self.config.rehearsal, len(self.rehearsal))
+        return [*samples, *self.random("rehearsal", *parts).sample(self.rehearsal, count)]
+
+
+class Stage(Protocol):
+    @property
+    def state(self) -> BaseModel:
+        """With the learner's weights and optimizer, all that is needed to go on."""
+        ...
+
+    @property
+    def progress(self) -> float:
+        """From 0, and exactly 1 when the stage is over."""
+        ...
+
+    async def advance(self) -> Metrics:
+        """One piece of work, after which the run may be saved."""
+        ...
+
+    def report(self) -> "StageReport": ...
+
+
+@dataclass(frozen=True)
+class StageReport:
+    updates: int
+    counts: dict[str, float]
+    sentence: str
+
+
+def decayed(rate: float, progress: float) -> float:
+    """Falls to a fifth, so that a stage does not end on one noisy step."""
+    return rate * (1 - 0.8 * progress)
