@@ -23,7 +23,7 @@ def opening_messages(config: AgentConfig, task: Task, hint: str | None = None) -
     """The system message, the examples and the task's own messages. Tools are described later, by the protocol."""
     if "sql" in config.tools:
         _database(task, "the sql tool")
-    messages = [{**message, "content": _text_of(message, task)} for message in task.messages]
+    messages = [dict(message) for message in task.messages]
     question = next((message for message in reversed(messages) if message["role"] == "user"), None)
     if question is None:
         raise InputError(f"{_place(task)}: the prompt has no user message. Add one.")
@@ -73,15 +73,6 @@ def _fill(key: str, template: str, task: Task, prompt: str) -> str:
         return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
     return _BRACES.sub(replace, template)
-
-
-def _text_of(message: Message, task: Task) -> str:
-    content = message.get("content") or ""
-    if isinstance(content, str):
-        return content
-    if isinstance(content, list) and all(isinstance(part, dict) and "text" in part for part in content):
-        return "".join(str(part["text"]) for part in content)
-    raise InputError(f"{_place(task)}: a message's content must be text.")
 
 
 def _database(task: Task, user: str) -> str:

@@ -1,0 +1,81 @@
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+from pydantic import ValidationError
+
+from weightloop.rollouts.agent import opening_messages
+from weightloop.rollouts.config import AgentConfig
+from weightloop.verifiers.base import InputError
+from weightloop.verifiers.task import Task
+
+
+def task_with(*messages, **columns):
+    messages = [{"role": role, "content": content} for role, content in messages or [("user", "Q")]]
+    return Task("id", "group", messages, "42", columns, "tasks.jsonl:3")
+
+
+def filled(template, **columns):
+    return opening_messages(AgentConfig(prompt=template), task_with(**columns))[-1]["content"]
+
+
+def test_order_of_system_examples_history_question_and_hint():
+    examples = [{"role": "user", "content": "{x}"}, {"role": "assistant", "content": "y"}]
+    config = AgentConfig(system="On {topic}.", prompt="Solve: {prompt}", examples=examples)
+    task = task_with(("system", "Own."), ("user", "A"), ("assistant", "B"), ("user", "{topic}"), topic="cats")
+    contents = [message["content"] for message in opening_messages(config, task, hint="Try 42.")]
+    assert contents == ["On cats.\n\nOwn.", "{x}", "y", "A", "B", "Solve: {topic}\n\nTry 42."]
+    assert task.messages[-1]["content"] == "{topic}"
+
+
+@pytest.mark.parametrize("text", [r"\boxed{}", r"\boxed{answer}", r"\frac{a}{b}", '{"a": {"b": 1}}', "{1, 2}", "{"])
+def test_other_braces_stay(text):
+    assert filled(text + " {prompt}") == text + " Q"
+
+
+def test_columns_and_doubled_braces():
+    assert filled("{{name}} {Unit price} {choices}", **{"Unit price": 3, "choices": ["é"]}) == '{name} 3 ["é"]'
+
+
+def test_schema(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "pets.sqlite")) as connection:
+        connection.execute("CREATE TABLE pets (name TEXT, age INTEGER)")
+    assert "pets" in filled("{schema}", database=str(tmp_path / "pets.sqlite"))
+
+
+@pytest.mark.parametrize("name", ["answer", "Answer", "reference", "query", "gold_sql", "solution", "test_list"])
+def test_what_is_graded_against_cannot_be_shown(name):
+    with pytest.raises(InputError, match="graded against"):
+        filled(f"{{{name}}}", **{name: "42"})
+
+
+def test_unknown_placeholder_names_the_task_and_what_is_known():
+    with pytest.raises(InputError, match=r"agent.prompt uses \{topik\}.*tasks.jsonl:3.*schema, topic, or"):
+        filled("{topik}", topic="cats", solution="42")
+
+
+@pytest.mark.parametrize("config", [AgentConfig(tools=["sql"]), AgentConfig(system="{schema}")])
+def test_missing_database(config):
+    with pytest.raises(InputError, match=r"tasks.jsonl:3.*needs a database"):
+        opening_messages(config, task_with())
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"tools": ["sql"], "max_turns": 1},
+        {"max_tokens": 0},
+        {"examples": [{"role": "assistant", "content": 4}]},
+        {"template_arguments": {"tokenize": True}},
+    ],
+)
+def test_bad_config(settings):
+    with pytest.raises(ValidationError):
+        AgentConfig(**settings)
+
+
+def test_the_agent_imports_no_heavy_library():
+    code = "import sys, weightloop.rollouts.agent; assert not {'torch', 'transformers', 'trl'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)

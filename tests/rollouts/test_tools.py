@@ -1,0 +1,55 @@
+import asyncio
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from weightloop.rollouts.tools import BUILT_IN_TOOLS, Attempt, run_call
+from weightloop.verifiers.task import Task
+
+COUNT_TO_100 = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 100) "
+
+
+@pytest.fixture
+def call(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "pets.sqlite")) as connection:
+        connection.executescript("CREATE TABLE pets (name, age); INSERT INTO pets VALUES ('Tom', 3.5), ('Rex', NULL)")
+    task = Task("id", "group", [], "", {"database": str(tmp_path / "pets.sqlite")})
+    return lambda **arguments: asyncio.run(run_call(Attempt("sql", arguments), BUILT_IN_TOOLS, task))
+
+
+@pytest.mark.parametrize(
+    ("query", "shown"),
+    [
+        ("SELECT * FROM pets", "Tom | 3.5\nRex | NULL"),
+        ("SELECT * FROM pets WHERE 0", "(no rows)"),
+        ("SELECT 'a' || char(10) || 'b', x'0000'", "a b | (2 bytes)"),
+    ],
+)
+def test_rows(call, query, shown):
+    result = call(query=query)
+    assert (result.ok, result.observation) == (True, shown)
+
+
+def test_results_are_bounded(call):
+    assert call(query=COUNT_TO_100 + "SELECT i FROM n").observation.endswith("\n20\n(80 more rows)")
+    wide = call(query=COUNT_TO_100 + "SELECT hex(zeroblob(500)) FROM n")
+    assert wide.ok and len(wide.observation) <= 2000
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {},
+        {"query": 1},
+        {"query": "SELECT 1", "limit": 1},
+        {"query": "SELECT '\ud800'"},
+        {"query": "SELECT 1\0"},
+        {"query": "SELECT colour FROM pets"},
+        {"query": "SELECT 1; SELECT 2"},
+        {"query": "DELETE FROM pets"},
+    ],
+)
+def test_a_bad_call_is_an_observation(call, arguments):
+    result = call(**arguments)
+    assert not result.ok and result.observation
