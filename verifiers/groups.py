@@ -1,5 +1,6 @@
 """Finds the tasks that must stay in one split, because seeing one gives away another."""
 
+import unicodedata
 from pathlib import PurePath
 
 from .base import digest
@@ -37,7 +38,7 @@ def assign_groups(entries: list[Entry]) -> list[str]:
 def _keys(entry: Entry) -> list[_Key]:
     task = entry.task
     prompt = " ".join(message["content"] for message in task.messages if message["role"] != "system")
-    keys = [(_PROMPT, " ".join(prompt.casefold().split()) or task.id)]
+    keys = [(_PROMPT, " ".join(unicodedata.normalize("NFKC", prompt).casefold().split()) or task.id)]
     if database := task.columns.get("database"):
         keys.append((_QUERY, f"{PurePath(database).stem}\n{normalise_query(task.reference)}"))
     if entry.group_name is not None:

@@ -10,7 +10,7 @@ _BOX = re.compile(r"\\(?:boxed|fbox)\b\s*")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 _UNBRACED_CONTENT = re.compile(r"[^\s$]*")
 # "#### Step 2" is a Markdown heading, so hashes count only before something that is not a word.
-_HASHES = re.compile(r"####(?![ *#]*[A-Za-z]{2}|[ *]*\d+\. +[*A-Za-z])")
+_HASHES = re.compile(r"####(?![ *#]{0,9}[A-Za-z]{2}|[ *]{0,9}\d+\. +[*A-Za-z])")
 _PHRASE = re.compile(r"(?i:\banswer(?: is\b:?|\**:))|^A:", re.MULTILINE)
 _SENTENCE_END = re.compile(r"\n|\.\s")
 _LATEX_WORDS = re.compile(r"\\(?:text\w*|mbox|mathrm|begin|end)\{[^{}]*\}|\\[A-Za-z]+")
@@ -20,7 +20,7 @@ _VALUE = re.compile(
     r"\$\$(?P<display>[^$]+)\$\$"
     r"|(?<!\\)\$(?P<inline>(?=\S)(?:[^$\n\\]|\\.){1,500}(?<=\S))\$(?!\d)"
     r"|\\[(\[](?P<bracketed>(?:[^\\]|\\[^()\[\]]){1,500})\\[)\]]"
-    r"|(?P<fraction>-?\\[dt]?frac\{\d+\}\{\d+\})"
+    r"|(?P<bare>-?\d{0,20}\\(?:[dt]?frac|sqrt|pi)[^\s$]{0,200}(?<![.,;*]))"
     r"|(?P<number>(?:(?<![\w)])[-−])?(?:\\?\$)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?<![\w.])(?=\.\d))"
     r"(?:\.\d+)?(?:[eE][-+]?\d+|[/^]\d+)?%?)"
 )
@@ -73,7 +73,8 @@ def _after_last(marker: re.Pattern[str], text: str) -> list[str]:
         return []
     if _is_formula(statement) and not (opening and opening.lastgroup in ("display", "bracketed")):
         return [statement]
-    if opening:  # "18 dollars for 9 eggs" leads with its answer, and "that 9 eggs cost 18" ends with it
+    # "18 dollars for 9 eggs" leads with its answer. "9 eggs * 2 = 18" and "that 9 eggs cost 18" end with it.
+    if opening and "=" not in statement[opening.end() :]:
         return _listed(rest, list(_VALUE.finditer(rest)))[0]
     if _VALUE.search(statement):
         return _last_listed(statement) or [statement]
@@ -108,7 +109,7 @@ def _content(value: re.Match[str]) -> str:
 
 def _is_formula(text: str) -> bool:
     """Bare mathematics: no prose, and no delimiters that would have to come off first."""
-    delimited = any(value.lastgroup not in ("number", "fraction") for value in _VALUE.finditer(text))
+    delimited = any(value.lastgroup not in ("number", "bare") for value in _VALUE.finditer(text))
     return not delimited and not _WORD.search(_LATEX_WORDS.sub(" ", text))
 
 

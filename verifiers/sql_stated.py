@@ -1,6 +1,7 @@
 """Whether a text states a gold query's result: the bare values and nothing else."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from decimal import ROUND_HALF_EVEN, ROUND_HALF_UP, Decimal
 
@@ -58,7 +59,8 @@ def _cell(value: object) -> object:
     """The form in which a gold value and a stated one are compared."""
     if isinstance(value, int | float):
         return value
-    text = " ".join(str(value).casefold().split()).lstrip(_QUOTES + " ").rstrip(_QUOTES + " .")
+    words = unicodedata.normalize("NFC", str(value)).casefold().split()
+    text = " ".join(words).lstrip(_QUOTES + " ").rstrip(_QUOTES + " .")
     if number := _NUMBER.fullmatch(text):
         digits = text.replace(",", "")
         return comparable(float(digits)) if any(number.groups()) else int(digits)
@@ -78,9 +80,9 @@ def _spellings(values: Iterable[object]) -> dict[object, object]:
 
 
 def _roundings(number: Decimal) -> set[float]:
-    whole_digits = number.adjusted() + 1
     if not number.is_finite():
         return set()
+    whole_digits = number.adjusted() + 1
     return {
         float(number.quantize(Decimal(1).scaleb(-decimals), mode))
         for decimals in range(max(_MIN_DECIMALS, _MIN_DIGITS - whole_digits), SIGNIFICANT_DIGITS - whole_digits)
