@@ -1,0 +1,1 @@
+"""Generation on vLLM servers: ones that we start, or the user's own."""
