@@ -1,7 +1,7 @@
 """What the agent loop and the gate ask of an engine: token ids in, token ids and log-probs out."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, Protocol
 
@@ -54,6 +54,10 @@ class Engine(Protocol):
         The engine may wait for open sessions before it forms a batch, so that batches do not depend on timing.
         Close a session as soon as it has nothing more to sample.
         """
+        ...
+
+    def paused(self) -> AbstractAsyncContextManager[None]:
+        """Held while the learner works, so that an engine on the same GPU can give up its memory."""
         ...
 
     async def score(self, continuations: Sequence[Continuation], adapter: "Adapter | None") -> list[list[float]]:

@@ -25,6 +25,13 @@ class PrefixCache:
     def room(self) -> int:
         return self.capacity - len(self._edges)
 
+    def follow(self, path: list[int], tokens: Sequence[int]) -> None:
+        """Lengthen `path` as far as `tokens` are cached already."""
+        for token in tokens[len(path) :]:
+            if (slot := self._slots.get((path[-1] if path else _ROOT, token))) is None:
+                return
+            path.append(slot)
+
     def extend(self, path: list[int], tokens: Sequence[int]) -> int:
         """Lengthen `path` to hold all of `tokens`. Returns how many slots, at its end, are new."""
         new = 0

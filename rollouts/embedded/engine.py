@@ -2,21 +2,22 @@
 
 import asyncio
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 
 from ..engine import Completion, Continuation, Generate, Request
 from ..model.adapter import Adapter
 from ..model.loading import default_pack_tokens, supports_tree
-from ..model.packing import Targets, score
+from ..model.packing import Targets, score, shared_length
 from .runners import PlainRunner, TreeRunner
 from .sampling import Decode, Row
 from .weights import AdaptedWeights, free_memory, version_of
 
 _MAX_ROWS = 256
-_CPU_CACHE_BYTES = 1 << 30
+_CPU_CACHE_BYTES = 1 << 29
 # New rows join once the batch has shrunk to this share, so that their prompts are computed together.
 _REFILL_SHARE = 0.75
 
@@ -82,6 +83,9 @@ class EmbeddedEngine:
         ]
         return score(self._model, sequences, self._pack_tokens)
 
+    def paused(self) -> AbstractAsyncContextManager[None]:
+        return nullcontext()
+
     def _switch(self, adapter: Adapter | None) -> None:
         if self._weights.switch(adapter):
             self._runner.forget()
@@ -135,19 +139,23 @@ class EmbeddedEngine:
         first = (self._running or waiting)[0]
         self._switch(first.request.adapter)
         # Every row reserves room for its longest outcome, so none is ever pre-empted.
-        prompts = {tuple(row.request.prompt) for row in self._running}
-        reserved = sum(map(len, prompts)) + sum(row.request.max_tokens for row in self._running)
+        prompts = sorted(list(row.request.prompt) for row in self._running)
+        reserved = sum(map(_unshared, [[], *prompts], prompts)) + sum(row.request.max_tokens for row in self._running)
+        previous: list[int] = []
         self._waiting = []
         for row in waiting:
             if len(self._running) < _MAX_ROWS and _kind(row) == _kind(first):
-                prompt = tuple(row.tokens)
-                needed = row.request.max_tokens + (0 if prompt in prompts else len(prompt))
+                needed = row.request.max_tokens + _unshared(previous, row.tokens)
                 if reserved + needed <= self._capacity:
-                    prompts.add(prompt)
                     reserved += needed
+                    previous = row.tokens
                     self._running.append(row)
                     continue
             self._waiting.append(row)
+
+
+def _unshared(previous: list[int], tokens: list[int]) -> int:
+    return len(tokens) - shared_length(np.array(previous), np.array(tokens))
 
 
 def _kind(row: Row) -> tuple[str, float]:
@@ -162,5 +170,6 @@ def _affordable_cache_tokens(model: Any) -> int:
     key_heads = getattr(config, "num_key_value_heads", None) or heads
     token_bytes = 2 * config.num_hidden_layers * key_heads * channels * model.dtype.itemsize
     # A fixed size on a CPU keeps batches, and so results, the same whatever else the machine is doing.
-    budget = _CPU_CACHE_BYTES if model.device.type == "cpu" else free_memory(model.device) // 4
+    on_cpu = model.device.type == "cpu"
+    budget = max(_CPU_CACHE_BYTES, model.get_memory_footprint()) if on_cpu else free_memory(model.device) // 4
     return min(budget // token_bytes, 1 << 22)

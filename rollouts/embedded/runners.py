@@ -30,14 +30,19 @@ class TreeRunner:
 
     def advance(self, rows: Sequence[Row]) -> None:
         cache = self._cache
-        cache.make_room(_uncached_tokens(rows), (row.slots for row in rows))
+        started = [row for row in rows if row.slots]
+        joining = [row for row in rows if not row.slots]
+        for row in joining:
+            cache.follow(row.slots, row.tokens)
+        uncached = {tuple(row.tokens): len(row.tokens) - len(row.slots) for row in joining}
+        cache.make_room(len(started) + sum(uncached.values()), (row.slots for row in rows))
         # Single tokens and prompts take separate passes, since they want tiles of different heights.
         decoding: list[tuple[Run, list[int]]] = []
         filling: list[tuple[Run, list[int]]] = []
         readers: dict[int, list[Row]] = defaultdict(list)
         computed: set[int] = set()
-        for row in sorted(rows, key=lambda row: not row.slots):
-            work = decoding if row.slots else filling
+        for index, row in enumerate(started + joining):
+            work = decoding if index < len(started) else filling
             new = cache.extend(row.slots, row.tokens)
             if not new and row.slots[-1] not in computed:
                 new = 1  # Its keys are cached, but its logits are not.
@@ -73,12 +78,6 @@ class TreeRunner:
         for start in range(0, len(readers), size):
             logits = logits_of(hidden[start : start + size], self._head, softcap_of(self._model))
             sample(logits, readers[0][0].request.temperature, readers[start : start + size])
-
-
-def _uncached_tokens(rows: Sequence[Row]) -> int:
-    """An upper bound, which counts equal prompts once."""
-    prompts = {tuple(row.tokens) for row in rows if not row.slots}
-    return sum(map(len, prompts)) + sum(1 for row in rows if row.slots)
 
 
 class PlainRunner:

@@ -20,6 +20,7 @@ Indices = NDArray[np.int64]
 
 _DECODE_TILE = 8
 _MIN_TILE, _MAX_TILE = 32, 512
+_FEW_KEYS = 768
 # Tiles are batched with padding while the shortest has this share of the longest one's keys.
 _MIN_FILL = 0.7
 
@@ -160,10 +161,14 @@ def _alike(tiles: list[_Tile]) -> list[list[_Tile]]:
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float, softcap: float | None) -> Tensor:
-    if softcap is None:
+    if softcap is not None:
+        scores = torch.tanh(query @ key.mT * (scale / softcap)) * softcap + mask
+    elif query.is_cpu and query.dtype == torch.bfloat16 and query.shape[2] > _MIN_TILE and key.shape[2] <= _FEW_KEYS:
+        # The CPU's fused kernel does not use its bf16 units, and these tiles are too small to need its thrift.
+        scores = torch.add(mask, query @ key.mT, alpha=scale)
+    else:
         return nn.functional.scaled_dot_product_attention(query, key, value, mask, scale=scale)
-    scores = torch.tanh(query @ key.mT * (scale / softcap)) * softcap + mask
-    return scores.softmax(-1, dtype=torch.float32).to(value.dtype) @ value
+    return scores.softmax(-1) @ value
 
 
 def tree_attention(

@@ -27,7 +27,7 @@ class Targets:
         return np.asarray(self.tokens[: self.positions[-1]], dtype=np.int64)
 
 
-def _shared_length(first: Indices, second: Indices) -> int:
+def shared_length(first: Indices, second: Indices) -> int:
     length = min(len(first), len(second))
     differences = np.flatnonzero(first[:length] != second[:length])
     return int(differences[0]) if len(differences) else length
@@ -44,7 +44,7 @@ def plan_packs(sequences: Sequence[Targets], budget: int) -> list[list[int]]:
     room = 0
     for index in sorted(range(len(inputs)), key=lambda index: inputs[index].tobytes()):
         length = len(inputs[index])
-        new = length - _shared_length(inputs[packs[-1][-1]], inputs[index]) if packs else length
+        new = length - shared_length(inputs[packs[-1][-1]], inputs[index]) if packs else length
         if packs and new <= room:
             packs[-1].append(index)
             room -= new
@@ -63,7 +63,7 @@ def pack_logprobs(model: Any, pack: Sequence[Targets], temperature: float = 1.0)
     previous = path = np.empty(0, np.int64)
     for sequence in pack:
         inputs = sequence.inputs
-        shared = _shared_length(previous, inputs)
+        shared = shared_length(previous, inputs)
         new = len(inputs) - shared
         path = np.concatenate((path[:shared], np.arange(len(tokens), len(tokens) + new)))
         previous = inputs
