@@ -1,0 +1,55 @@
+"""The work that both trainers are given."""
+
+import json
+import random
+import sqlite3
+from argparse import Namespace
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+PROMPTS, SAMPLES = 4, 8
+RANK, ALPHA, LEARNING_RATE = 16, 32, 1e-5
+
+
+@dataclass(frozen=True)
+class Job:
+    work: str
+    model: str
+    precision: str
+    steps: list[list[str]]
+    """The prompts of each step."""
+    max_tokens: int
+    trl_micro_batch: int
+
+
+def reward(tokens: Sequence[int]) -> float:
+    """Arbitrary but fixed, and different for different completions, so that no group can be skipped."""
+    return random.Random(str(list(tokens))).random()
+
+
+def _gsm8k(data: Path, count: int) -> list[str]:
+    rows = [json.loads(line) for line in (data / "gsm8k" / "train.jsonl").read_bytes().splitlines()]
+    instruction = "Solve this step by step, and put the final answer in \\boxed{}."
+    return [f"{row['question']}\n\n{instruction}" for row in random.Random(0).sample(rows, count)]
+
+
+def _spider(data: Path, count: int) -> list[str]:
+    prompts = []
+    for row in random.Random(0).sample(json.loads((data / "spider" / "dev.json").read_bytes()), count):
+        path = data.resolve() / "spider" / "database" / row["db_id"] / f"{row['db_id']}.sqlite"
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
+            tables = [" ".join(sql.split()) for (sql,) in database.execute("SELECT sql FROM sqlite_master") if sql]
+        prompts.append("\n".join([*tables, "", f"Write one SQLite query that answers: {row['question']}"]))
+    return prompts
+
+
+WORKS = {"gsm8k": (_gsm8k, 128), "spider": (_spider, 48)}
+
+
+def load_job(work: str, options: Namespace) -> Job:
+    read, max_tokens = WORKS[work]
+    prompts = read(options.data, PROMPTS * (options.steps + 1))
+    steps = [prompts[start : start + PROMPTS] for start in range(0, len(prompts), PROMPTS)]
+    return Job(work, options.model, options.precision, steps, max_tokens, options.trl_micro_batch)
