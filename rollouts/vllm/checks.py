@@ -79,6 +79,6 @@ class ServerCheck:
         await client.unload(self.probe)
         if np.allclose(base, adapted, rtol=0, atol=_NOISE / 3):
             raise VllmError(
-                f"{client.name} loads adapters but does not apply them. Start it without --lora-target-modules; "
+                f"{client.name} loads adapters but does not apply them. Check its --lora-target-modules; "
                 f"if it has none, vLLM names the layers of {self.model} otherwise than transformers does."
             )

@@ -31,7 +31,11 @@ T = TypeVar("T")
 class VllmEngine:
     """Made by `open_vllm`, and bound to the event loop that opened it."""
 
-    def __init__(self, pool: Pool, adapters: AdapterFiles, decode: sampling.Decode, sleeps: bool) -> None:
+    def __init__(
+        self, pool: Pool, adapters: AdapterFiles, decode: sampling.Decode, sleeps: bool, base: Adapter | None
+    ) -> None:
+        """`base`, if given, stands in wherever no adapter is asked for."""
+        self._base = base
         self._pool = pool
         self._adapters = adapters
         self._decode = decode
@@ -92,7 +96,7 @@ class VllmEngine:
     async def _run(
         self, opening: Hashable, adapter: Adapter | None, job: Callable[[sampling.Complete], Awaitable[T]]
     ) -> T:
-        async with self._awake(), self._adapters.use(adapter) as path:
+        async with self._awake(), self._adapters.use(adapter or self._base) as path:
             return await self._pool.run((opening, path), lambda client: job(partial(client.complete, adapter=path)))
 
     @asynccontextmanager
@@ -129,21 +133,22 @@ async def open_vllm(
     """
     sleeps = shared and bool(devices) and not settings.urls
     adapter_slots = lag + 2
-    places: Sequence[ServerProcess | str] = settings.urls
+    layers = Layers(source)
+    places: list[ServerProcess | str] = [*settings.urls]
     if not places:
         python = find_interpreter(settings)
-        places = [
-            ServerProcess(
-                Launch(settings, source, python, group, sleeps, lora_rank, adapter_slots), folder / f"vllm-{index}.log"
-            )
-            for index, group in enumerate(device_groups(devices, settings.tensor_parallel))
-        ]
+        for index, group in enumerate(device_groups(devices, settings.tensor_parallel)):
+            launch = Launch(settings, source, python, group, sleeps, lora_rank, adapter_slots, layers.kinds())
+            places.append(ServerProcess(launch, folder / f"vllm-{index}.log"))
     _allow_open_files(REQUESTS_AT_ONCE * (len(places) + 1))
-    layers = Layers(source)
     files = folder.resolve() / "vllm-adapters"
     check = ServerCheck(source.name, lora_rank, files / "probe")
     pool = Pool([Server(place, check) for place in places])
     adapters = AdapterFiles(files, layers, adapter_slots, pool.unload)
+    probe = layers.probe_adapter(lora_rank)
+    # On a CPU, vLLM 0.32 gives a request without an adapter that of another request in its batch.
+    on_cpu = source.device.type == "cpu" if settings.urls else not devices
+    base = probe.scaled(0) if on_cpu else None
 
     async with AsyncExitStack() as cleanup:
         shutil.rmtree(files, ignore_errors=True)  # What a killed run left.
@@ -151,10 +156,10 @@ async def open_vllm(
         cleanup.push_async_callback(pool.close)
         if settings.urls:
             cleanup.push_async_callback(adapters.clear)
-        layers.probe_adapter(lora_rank).save(check.probe)
+        probe.save(check.probe)
         torch.cuda.empty_cache()
         await pool.open()
-        yield VllmEngine(pool, adapters, decode, sleeps)
+        yield VllmEngine(pool, adapters, decode, sleeps, base)
 
 
 def _allow_open_files(count: int) -> None:

@@ -12,6 +12,8 @@ LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 # The learner's weights stay on a shared GPU. On any GPU, scoring needs room for logits that vLLM does not plan for.
 SHARED_MEMORY_SHARE, OWN_MEMORY_SHARE = 0.5, 0.85
 _CPU_CACHE_BYTES = 1 << 30
+# The learner uses the same cores; and compiling vLLM's sampler would take minutes, and a C++ compiler.
+_CPU_DEFAULTS = {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "TORCH_COMPILE_DISABLE": "1"}
 
 # With a launcher's variables, vLLM would take itself for one of the learner's ranks.
 _DROPPED_NAMES = {"RANK", "WORLD_SIZE", "NODE_RANK", "FORK_LAUNCHED", "NCCL_COMM_ID", "VLLM_PORT", KEY_VARIABLE}
@@ -31,6 +33,8 @@ class Launch:
     sleeps: bool
     lora_rank: int
     adapter_slots: int
+    layer_kinds: list[str]
+    """The last parts of the names of the layers that an adapter may change."""
 
     def command(self, socket: Path) -> list[str]:
         settings = self.settings
@@ -51,7 +55,8 @@ class Launch:
         if self.sleeps:
             switches.append("--enable-sleep-mode")
         if not self.devices:
-            switches.append("--enforce-eager")
+            # With LoRA on the head as well, vLLM 0.32 on a CPU dies when it scores several prompts together.
+            switches += ["--enforce-eager", "--lora-target-modules", *self.layer_kinds]
         if settings.memory_share is None:
             if self.devices:
                 values["--gpu-memory-utilization"] = SHARED_MEMORY_SHARE if self.sleeps else OWN_MEMORY_SHARE
@@ -68,10 +73,8 @@ class Launch:
             for name, value in os.environ.items()
             if name not in _DROPPED_NAMES and not name.startswith(_DROPPED_PREFIXES)
         }
-        # The learner uses the same cores.
-        defaults = {} if self.devices else {"VLLM_CPU_OMP_THREADS_BIND": "nobind"}
         return {
-            **defaults,
+            **({} if self.devices else _CPU_DEFAULTS),
             **inherited,
             # vLLM compiles kernels with tools from its own environment.
             "PATH": os.pathsep.join([str(self.python.parent), os.environ.get("PATH", os.defpath)]),

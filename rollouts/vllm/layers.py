@@ -31,6 +31,9 @@ class Layers:
             if type(layer) in LINEAR_LAYERS and layer is not head
         }
 
+    def kinds(self) -> list[str]:
+        return sorted({name.rpartition(".")[2] for name in self._shapes})
+
     def check(self, adapter: Adapter) -> None:
         for name, change in adapter.changes().items():
             if self._shapes.get(name) != (len(change.up), change.down.shape[1]):
