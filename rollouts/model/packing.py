@@ -1,7 +1,8 @@
 """Log-probs of many sequences in few forward passes, with each shared prefix computed once."""
 
 import inspect
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,25 +34,41 @@ def shared_length(first: Indices, second: Indices) -> int:
     return int(differences[0]) if len(differences) else length
 
 
-def plan_packs(sequences: Sequence[Targets], budget: int) -> list[list[int]]:
-    """Indices of the sequences in each pack, of about `budget` distinct tokens.
+class PrefixOrder:
+    """The chosen sequences, sorted so that each is beside the one that shares most with it."""
 
-    Sorting puts each sequence beside the one that shares most with it. A pack may always grow to twice its first
-    sequence, so that a prompt longer than the budget is still shared.
-    """
-    inputs = [sequence.inputs for sequence in sequences]
-    packs: list[list[int]] = []
-    room = 0
-    for index in sorted(range(len(inputs)), key=lambda index: inputs[index].tobytes()):
-        length = len(inputs[index])
-        new = length - shared_length(inputs[packs[-1][-1]], inputs[index]) if packs else length
-        if packs and new <= room:
-            packs[-1].append(index)
-            room -= new
-        else:
-            packs.append([index])
-            room = max(budget - length, length)
-    return packs
+    def __init__(self, sequences: Sequence[Targets], chosen: Iterable[int]) -> None:
+        inputs = {index: sequences[index].inputs for index in chosen}
+        self._entries: list[tuple[int, int, int]] = []
+        previous = np.empty(0, np.int64)
+        for index in sorted(inputs, key=lambda index: inputs[index].tobytes()):
+            self._entries.append((index, len(inputs[index]), shared_length(previous, inputs[index])))
+            previous = inputs[index]
+
+    def cut(self, budget: int, limit: float = math.inf) -> list[tuple[list[int], int]]:
+        """Each pack's sequences and its number of distinct tokens, which is about `budget`.
+
+        A pack may grow to twice its first sequence, so that a prompt longer than the budget is still shared. Only a
+        lone sequence ever exceeds `limit`.
+        """
+        packs: list[list[int]] = []
+        sizes: list[int] = []
+        capacity = 0
+        for index, length, shared in self._entries:
+            if packs and sizes[-1] + length - shared <= capacity:
+                packs[-1].append(index)
+                sizes[-1] += length - shared
+            else:
+                packs.append([index])
+                sizes.append(length)
+                capacity = min(max(budget, 2 * length), limit)
+        return list(zip(packs, sizes, strict=True))
+
+
+def plan_packs(sequences: Sequence[Targets], budget: int) -> list[list[int]]:
+    """Indices of the sequences in each pack. Those without targets are in none."""
+    wanted = (index for index, sequence in enumerate(sequences) if sequence.positions)
+    return [members for members, _ in PrefixOrder(sequences, wanted).cut(budget)]
 
 
 def pack_logprobs(model: Any, pack: Sequence[Targets], temperature: float = 1.0) -> Tensor:
@@ -94,10 +111,9 @@ def _plain_logprobs(model: Any, sequence: Targets, temperature: float) -> Tensor
 def score(model: Any, sequences: Sequence[Targets], budget: int, temperature: float = 1.0) -> list[list[float]]:
     """The log-probs of each sequence's targets, in the order given."""
     scores: list[list[float]] = [[] for _ in sequences]
-    wanted = [index for index, sequence in enumerate(sequences) if sequence.positions]
-    for members in plan_packs([sequences[index] for index in wanted], budget):
-        pack = [sequences[wanted[member]] for member in members]
+    for members in plan_packs(sequences, budget):
+        pack = [sequences[member] for member in members]
         logprobs = pack_logprobs(model, pack, temperature).split([len(sequence.positions) for sequence in pack])
         for member, values in zip(members, logprobs, strict=True):
-            scores[wanted[member]] = values.tolist()
+            scores[member] = values.tolist()
     return scores

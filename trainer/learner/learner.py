@@ -1,40 +1,33 @@
-"""One learner for every stage."""
+"""One learner for every stage. With several ranks, each has one, and all get the same calls."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import torch
-from accelerate import Accelerator
-from peft import get_peft_model_state_dict, set_peft_model_state_dict
-from torch import Tensor, nn
+from accelerate import Accelerator, PartialState
+from peft import get_peft_model_state_dict
+from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from ...rollouts.model.adapter import Adapter
-from ...rollouts.model.loading import ModelSource, default_pack_tokens
-from ...rollouts.model.packing import Targets, pack_logprobs, plan_packs, score
+from ...rollouts.model.loading import ModelSource, default_pack_tokens, supports_tree
 from ...verifiers.base import InputError
 from ..config import LoraSettings
 from ..errors import TrainingError
+from .gap import require_small_gap
+from .group import zero_stage
+from .interface import Learning, Update
 from .lora import add_lora
 from .losses import imitation_loss, kl_penalty, policy_loss, rehearsal_loss
-from .sample import Sample
-
-_MAX_GRADIENT_NORM = 1.0
-# The mean difference in nats a token beyond which samples are taken to be another policy's.
-_MAX_SAMPLER_GAP = {torch.float32: 0.01, torch.bfloat16: 0.15}
-
-
-@dataclass(frozen=True)
-class Update:
-    loss: float
-    gradient_norm: float
-    """Before clipping."""
-    sampler_gap: float | None
-    tokens: int
+from .optimizer import MOMENTS
+from .passes import Passes
+from .sample import Sample, require_trainable
+from .strategy import WEIGHTS, Replicated, Strategy
 
 
 @dataclass(frozen=True)
@@ -44,72 +37,68 @@ class _Pass:
     logprobs: dict[int, Tensor]
 
 
-class _Scorer(nn.Module):
-    """A pack's log-probs as one `forward`, which is the unit that accelerate wraps."""
-
-    def __init__(self, adapted: Any) -> None:
-        super().__init__()
-        self.adapted = adapted
-
-    def forward(self, pack: Sequence[Targets], temperature: float) -> Tensor:
-        return pack_logprobs(self.adapted.get_base_model(), pack, temperature)
-
-
-class Learner:
+class Learner(Learning):
     def __init__(
         self,
         source: ModelSource,
         lora: LoraSettings,
-        accelerator: Accelerator,
+        accelerator: Accelerator | PartialState,
         seed: int,
         pack_tokens: int | None = None,
     ) -> None:
-        self._accelerator = accelerator
-        self._max_gap = _MAX_SAMPLER_GAP[source.dtype]
-        self._pack_tokens = pack_tokens or default_pack_tokens(source.device)
-        model: Any = source.load()
+        self.dtype = source.dtype
+        stage = zero_stage()
+        # ZeRO-3 moves the weights one by one, as it divides them.
+        model: Any = (replace(source, device=torch.device("cpu")) if stage == 3 else source).load()
         if source.device.type == "cuda":
             checkpoint_activations(model)
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
+            torch.default_generator.manual_seed(seed)
             self.model = add_lora(model, lora.rank, lora.alpha)
         self.model.peft_config["default"].revision = source.revision
         self._config = json.loads(json.dumps(self.model.peft_config["default"].to_dict(), default=sorted))
         self._config["inference_mode"] = True
-        self._parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        optimizer = torch.optim.AdamW(self._parameters, betas=(0.9, 0.99), weight_decay=0.0, fused=True)
-        self._scorer, self._optimizer = accelerator.prepare(_Scorer(self.model), optimizer)
+        trained = get_peft_model_state_dict(
+            self.model, dict(self.model.named_parameters()), save_embedding_layers=False
+        )
+        if stage:
+            from .zero import Sharded
+
+            self._strategy: Strategy = Sharded(model, trained, stage, source.device)
+        else:
+            self._strategy = Replicated(model, trained, accelerator.num_processes)
+        budget = pack_tokens or default_pack_tokens(source.device)
+        self._passes = Passes(self._strategy, accelerator, budget, packed=supports_tree(model.config))
         self._initial = self.adapter()
 
     def adapter(self) -> Adapter:
-        """A copy of the weights as they are now."""
-        tensors = get_peft_model_state_dict(self.model, save_embedding_layers=False)
-        return Adapter(self._config, {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()})
+        return Adapter(self._config, self._strategy.read(WEIGHTS))
 
     def optimizer_state(self) -> dict[str, Any]:
-        return self._optimizer.state_dict()
+        return {"steps": self._strategy.optimizer.steps, **{moment: self._strategy.read(moment) for moment in MOMENTS}}
 
     def load(self, adapter: Adapter | None, optimizer_state: dict[str, Any] | None = None) -> None:
-        """Start from `adapter` (None is the base model), with a fresh optimizer unless its state is given."""
-        adapter = adapter or self._initial
-        if _layout(adapter) != _layout(self._initial):
-            raise InputError(
-                f"The adapter to start from (rank {adapter.config.get('r')}, alpha {adapter.config['lora_alpha']}) "
-                "does not fit: set lora.rank and lora.alpha to match. It must cover the same linear layers."
-            )
-        set_peft_model_state_dict(self.model, dict(adapter.tensors))
-        self._optimizer.state.clear()
-        if optimizer_state is not None:
-            self._optimizer.load_state_dict(optimizer_state)
+        if optimizer_state is None:
+            zeros = {name: torch.zeros_like(tensor) for name, tensor in self._initial.tensors.items()}
+            optimizer_state = {"steps": 0, **dict.fromkeys(MOMENTS, zeros)}
+        if any(_shapes(optimizer_state.get(moment, {})) != _shapes(self._initial.tensors) for moment in MOMENTS):
+            raise InputError("The saved optimizer state is not this adapter's.")
+        self._use(adapter)
+        self._strategy.optimizer.steps = optimizer_state["steps"]
+        for moment in MOMENTS:
+            self._strategy.write(moment, optimizer_state[moment])
 
     def logprobs(self, samples: Sequence[Sample], adapter: Adapter | None, temperature: float) -> list[list[float]]:
-        """What another adapter makes of the samples' trained tokens."""
         current = self.adapter()
-        set_peft_model_state_dict(self.model, dict((adapter or self._initial).tensors))
+        self._use(adapter)
+        # Not `finally`: after one rank's own failure, the others would not join in the collectives that restoring takes.
         try:
-            return score(self.model.get_base_model(), samples, self._pack_tokens, temperature)
-        finally:
-            set_peft_model_state_dict(self.model, dict(current.tensors))
+            logprobs = self._passes.run(samples, [temperature] * len(samples), None).logprobs
+        except TrainingError:
+            self._use(current)
+            raise
+        self._use(current)
+        return [logprobs[index].tolist() if index in logprobs else [] for index in range(len(samples))]
 
     def step(
         self,
@@ -119,21 +108,15 @@ class Learner:
         temperature: float = 1.0,
         kl_weight: float = 0.0,
         updates: int = 1,
+        lagged: bool = False,
     ) -> Update:
-        """Update the adapter `updates` times on the same samples, and report on the first time."""
-        for group in self._optimizer.param_groups:
-            group["lr"] = learning_rate
         first = self.backward(samples, temperature, kl_weight)
-        if first.sampler_gap is not None and not first.sampler_gap <= self._max_gap:
-            raise TrainingError(
-                f"The sampler's log-probs differ from the learner's by {first.sampler_gap:.3g} nats a token (the limit "
-                f"is {self._max_gap}), so the samples are not this policy's. If the run is in bf16, try "
-                "hardware.precision=fp32."
-            )
-        norm = self._apply_gradients()
+        if first.sampler_gap is not None and not lagged:
+            require_small_gap(first.sampler_gap, self.dtype)
+        norm = self._apply_gradients(learning_rate)
         for _ in range(updates - 1):
             self.backward(samples, temperature, kl_weight, first.logprobs)
-            self._apply_gradients()
+            self._apply_gradients(learning_rate)
         return Update(first.loss, norm, first.sampler_gap, sum(len(sample.positions) for sample in samples))
 
     def backward(
@@ -143,43 +126,40 @@ class Learner:
         kl_weight: float = 0.0,
         old_logprobs: dict[int, Tensor] | None = None,
     ) -> _Pass:
-        """Leave in `.grad` the gradient of the mean loss over all the samples' trained tokens."""
-        if not samples or not all(sample.positions for sample in samples):
-            raise ValueError("Every step needs samples, and every sample a token to train on.")
-        self._optimizer.zero_grad()
+        """Find the gradient of the mean loss over all the samples' trained tokens. One process leaves it in `.grad`."""
+        require_trainable(samples)
         tokens = sum(len(sample.positions) for sample in samples)
-        total, seen, gaps = 0.0, {}, []
-        for members, pack_temperature in self._packs(samples, temperature):
-            pack = [samples[member] for member in members]
-            parts = self._scorer(pack, pack_temperature).split([len(sample.positions) for sample in pack])
-            losses = []
-            for member, sample, logprobs in zip(members, pack, parts, strict=True):
-                seen[member] = logprobs.detach()
-                losses.append(_sample_loss(sample, logprobs, (old_logprobs or seen)[member], kl_weight))
-                if sample.sampler_logprobs is not None:
-                    gaps.append((seen[member] - logprobs.new_tensor(sample.sampler_logprobs)).abs())
-            loss = torch.cat(losses).sum() / tokens
-            self._accelerator.backward(loss)
-            total += loss.item()
-        return _Pass(total, torch.cat(gaps).mean().item() if gaps else None, seen)
 
-    def _packs(self, samples: Sequence[Sample], temperature: float) -> list[tuple[list[int], float]]:
-        """Imitation is always at temperature 1; the policy gradient is at the sampler's."""
-        by_temperature: dict[float, list[int]] = {}
-        for index, sample in enumerate(samples):
-            by_temperature.setdefault(1.0 if sample.sampler_logprobs is None else temperature, []).append(index)
-        return [
-            ([indices[member] for member in members], pack_temperature)
-            for pack_temperature, indices in by_temperature.items()
-            for members in plan_packs([samples[index] for index in indices], self._pack_tokens)
+        def loss_of(index: int, logprobs: Tensor) -> Tensor:
+            old = old_logprobs[index].to(logprobs.device) if old_logprobs else logprobs.detach()
+            return _sample_loss(samples[index], logprobs, old, kl_weight) / tokens
+
+        # Imitation is always at temperature 1; the policy gradient is at the sampler's.
+        temperatures = [1.0 if sample.sampler_logprobs is None else temperature for sample in samples]
+        outcome = self._passes.run(samples, temperatures, loss_of)
+        gaps = [
+            (outcome.logprobs[index] - torch.tensor(sample.sampler_logprobs)).abs()
+            for index, sample in enumerate(samples)
+            if sample.sampler_logprobs is not None
         ]
+        return _Pass(outcome.loss, torch.cat(gaps).mean().item() if gaps else None, outcome.logprobs)
 
-    def _apply_gradients(self) -> float:
-        norm: Any = self._accelerator.clip_grad_norm_(self._parameters, _MAX_GRADIENT_NORM)
-        if not torch.isfinite(norm):
+    def _use(self, adapter: Adapter | None) -> None:
+        adapter = adapter or self._initial
+        if _layout(adapter) != _layout(self._initial):
+            raise InputError(
+                f"The adapter to start from (rank {adapter.config.get('r')}, alpha {adapter.config['lora_alpha']}) "
+                "does not fit: set lora.rank and lora.alpha to match. It must cover the same linear layers."
+            )
+        self._strategy.write(WEIGHTS, adapter.tensors)
+
+    def _apply_gradients(self, learning_rate: float) -> float:
+        optimizer = self._strategy.optimizer
+        optimizer.learning_rate = learning_rate
+        self._strategy.apply_gradients()
+        if not math.isfinite(optimizer.gradient_norm):
             raise TrainingError("The gradient is not finite. Try a lower learning rate.")
-        self._optimizer.step()
-        return norm.item()
+        return optimizer.gradient_norm
 
 
 def _sample_loss(sample: Sample, logprobs: Tensor, old_logprobs: Tensor, kl_weight: float) -> Tensor:
@@ -191,8 +171,12 @@ def _sample_loss(sample: Sample, logprobs: Tensor, old_logprobs: Tensor, kl_weig
     return loss if reference is None else loss + kl_weight * kl_penalty(logprobs, reference)
 
 
-def _layout(adapter: Adapter) -> dict[str, tuple[torch.Size, torch.Size, float]]:
-    return {name: (change.down.shape, change.up.shape, change.scale) for name, change in adapter.changes().items()}
+def _shapes(tensors: Mapping[str, Tensor]) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in tensors.items()}
+
+
+def _layout(adapter: Adapter) -> tuple[dict[str, torch.Size], set[float]]:
+    return _shapes(adapter.tensors), {change.scale for change in adapter.changes().values()}
 
 
 def checkpoint_activations(model: Any) -> None:

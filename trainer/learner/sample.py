@@ -18,3 +18,8 @@ class Sample(Targets):
     sampler_logprobs: Sequence[float] | None = None
     reference_logprobs: Sequence[float] | None = None
     """Under the policy that this one is held near."""
+
+
+def require_trainable(samples: Sequence[Sample]) -> None:
+    if not samples or not all(sample.positions for sample in samples):
+        raise ValueError("Every step needs samples, and every sample a token to train on.")
