@@ -4,6 +4,7 @@
 Any other exception is one rank's own, and ends the run.
 """
 
+import gc
 import signal
 import sys
 import threading
@@ -55,7 +56,8 @@ class _Member:
             name, arguments, options = message[0]
             if name != _BUILD:
                 return getattr(self._learner, name)(*arguments, **options)
-            self._learner = None  # Frees the old weights first.
+            self._learner = None
+            gc.collect()  # Frees the old weights first.
             self._learner = build_learner(*arguments)
             distributed.all_reduce(torch.zeros(1, device=device))  # A rank that could not load shows now.
 

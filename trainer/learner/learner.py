@@ -154,12 +154,10 @@ class Learner(Learning):
         self._strategy.write(WEIGHTS, adapter.tensors)
 
     def _apply_gradients(self, learning_rate: float) -> float:
-        optimizer = self._strategy.optimizer
-        optimizer.learning_rate = learning_rate
-        self._strategy.apply_gradients()
-        if not math.isfinite(optimizer.gradient_norm):
+        norm = self._strategy.apply_gradients(learning_rate)
+        if not math.isfinite(norm):
             raise TrainingError("The gradient is not finite. Try a lower learning rate.")
-        return optimizer.gradient_norm
+        return norm
 
 
 def _sample_loss(sample: Sample, logprobs: Tensor, old_logprobs: Tensor, kl_weight: float) -> Tensor:

@@ -14,11 +14,10 @@ from torch import Tensor
 from ...rollouts.model.packing import Targets
 from ..errors import TrainingError
 from .dealing import MicroBatch, deal
-from .strategy import Strategy
+from .strategy import FILLER, Strategy
 
 # From a sequence's index and its targets' log-probs to its part of the step's loss.
 LossOf = Callable[[int, Tensor], Tensor]
-_FILLER = Targets([0, 0, 0], [2])
 
 
 class StrandedError(Exception):
@@ -62,7 +61,7 @@ class Passes:
         for turn, batch in enumerate(hand, 1):
             pack = [sequences[member] for member in batch.members]
             try:
-                joined = self._strategy.forward(pack or [_FILLER], batch.temperature)
+                joined = self._strategy.forward(pack or [FILLER], batch.temperature)
                 parts = joined.split([len(sequence.positions) for sequence in pack]) if pack else ()
                 if loss_of:
                     loss = torch.cat(list(map(loss_of, batch.members, parts))).sum() if pack else 0 * joined.sum()

@@ -10,6 +10,8 @@ from ...rollouts.model.packing import Targets, pack_logprobs
 from .optimizer import ClippedAdamW
 
 WEIGHTS = "weights"
+# For a rank that has no work, but must make a pass.
+FILLER = Targets([0, 0, 0], [2])
 
 
 class Strategy(Protocol):
@@ -23,8 +25,9 @@ class Strategy(Protocol):
 
     def discard_gradients(self) -> None: ...
 
-    def apply_gradients(self) -> None:
-        """Step on the sum of every rank's gradients."""
+    def apply_gradients(self, learning_rate: float) -> float:
+        """Step on the sum of every rank's gradients, as `ClippedAdamW.run` does."""
+        ...
 
     def read(self, part: str) -> dict[str, Tensor]:
         """The adapter's `WEIGHTS` or one of the optimizer's moments: whole copies, on the CPU, by saved name."""
@@ -47,7 +50,7 @@ class Replicated:
         self._trained = trained
         self._ranks = ranks
         self.optimizer = ClippedAdamW(list(trained.values()), sharded=False)
-        self.optimizer.create_state(list(trained.values()))
+        self.optimizer.run(self.optimizer.step, None)  # Creates its state.
 
     def forward(self, pack: Sequence[Targets], temperature: float) -> Tensor:
         return pack_logprobs(self._model, pack, temperature)
@@ -58,14 +61,14 @@ class Replicated:
     def discard_gradients(self) -> None:
         self.optimizer.zero_grad()
 
-    def apply_gradients(self) -> None:
+    def apply_gradients(self, learning_rate: float) -> float:
         if self._ranks > 1:
             parameters = self._trained.values()
             total = torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters])
             distributed.all_reduce(total)
             for parameter, gradient in zip(parameters, total.split([p.numel() for p in parameters]), strict=True):
                 parameter.grad = gradient.view_as(parameter)
-        self.optimizer.step()
+        return self.optimizer.run(self.optimizer.step, learning_rate)
 
     def read(self, part: str) -> dict[str, Tensor]:
         return {name: self._tensor(part, name).to("cpu", copy=True) for name in self._trained}
