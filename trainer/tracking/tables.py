@@ -1,0 +1,36 @@
+"""Gate decisions and transcripts as rows of numbers and plain text."""
+
+from ..lineage.records import Record
+from ..results import Transcript
+from .text import printable
+
+Row = dict[str, str | float | None]
+
+
+def decision_row(record: Record) -> Row:
+    evidence = record.evidence
+    row: Row = {
+        "checkpoint": record.name,
+        "parent": record.parent,
+        "against": record.incumbent,
+        "decision": evidence.decision,
+        **evidence.gain.model_dump(include={"groups", "before", "after", "gain", "low", "high", "p_gain"}),
+        "alpha": evidence.alpha,
+    }
+    for probe in evidence.probes:
+        figures = probe.model_dump(include={"drop", "bound", "status"})
+        row |= {f"{probe.name}_{key}": value for key, value in figures.items()}
+    return row | {"reason": evidence.sentence(), "training": record.training}
+
+
+def transcript_row(step: int, transcript: Transcript) -> Row:
+    parts = []
+    for turn in transcript.turns:
+        parts += [turn.text, *(f"[observation] {observation}" for observation in turn.observations)]
+    return {
+        "step": step,
+        "question": printable(transcript.question),
+        "attempt": printable("\n\n".join(parts)),
+        "status": transcript.status,
+        "reason": printable(transcript.reason),
+    }
