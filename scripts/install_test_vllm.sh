@@ -13,7 +13,7 @@ recipe=$(sha256sum scripts/install_test_vllm.sh)
 [ "$(cat "$venv/installed" 2>/dev/null)" = "$recipe" ] && exit 0
 
 "${PYTHON:-python3}" -m venv --clear "$venv"
-install() { "$venv/bin/python" -m pip install --quiet --no-compile "$@"; }
+install() { "$venv/bin/python" -m pip install --quiet "$@"; }
 
 install "torch==$torch"
 if ! "$venv/bin/python" -c 'import sys, importlib.metadata as m; sys.exit(not m.version("torch").endswith("+cpu"))'; then

@@ -1,6 +1,9 @@
 """A real vLLM server on a tiny model. To use the fixtures, import them into a test module or a conftest."""
 
 import asyncio
+import functools
+import shlex
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -77,3 +80,25 @@ def live_vllm(vllm_settings, vllm_source, tmp_path_factory):
             yield LiveEngine(engine, vllm_source, folder, runner)
         finally:
             runner.run(opened.__aexit__(None, None, None))
+
+
+def stand_in_python(folder, version="0.36.0"):
+    """For `VllmSettings.python`: starts the stand-in where vLLM would be started."""
+    program = folder / "python"
+    stand_in = shlex.join([sys.executable, "-P", str(Path(__file__).with_name("vllm_stand_in.py"))])
+    program.write_text(f'#!/bin/sh\n[ "$2" = -c ] && echo {version} && exit\nexec {stand_in} "$@"\n')
+    program.chmod(0o755)
+    return str(program)
+
+
+async def generate_all(engine, requests):
+    async def one(request):
+        with engine.session() as generate:
+            return await generate(request)
+
+    return await asyncio.gather(*map(one, requests))
+
+
+def in_a_loop(test):
+    """Runs an `async def` test, and fails one that hangs."""
+    return functools.wraps(test)(lambda **fixtures: asyncio.run(asyncio.wait_for(test(**fixtures), 300)))

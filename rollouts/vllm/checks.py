@@ -1,5 +1,6 @@
 """Whether a server samples from the policy that we ask for. The faults looked for here raise no error of their own."""
 
+import asyncio
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,8 @@ _PROMPT, _TOKENS = [40, 41, 42], [43, 44, 45, 46, 47, 48]
 _TEMPERATURE = 2
 # More than bf16 rounding moves a log-prob between two batches.
 _NOISE = 0.3
+# A first request may compile kernels.
+_CHECK_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,13 @@ class ServerCheck:
     async def __call__(self, client: Client) -> int:
         """Tells the client the model's name there, and gives the server's context length."""
         try:
-            context_length = await self._find_model(client)
-            await self._check_logprobs(client)
-            await self._check_adapters(client)
-        except (LookupError, TypeError) as error:
+            async with asyncio.timeout(_CHECK_SECONDS):
+                context_length = await self._find_model(client)
+                await self._check_logprobs(client)
+                await self._check_adapters(client)
+        except TimeoutError:
+            raise VllmError(f"{client.name} gave no answer in {_CHECK_SECONDS // 60} minutes. Is it asleep?") from None
+        except (LookupError, TypeError, ValueError) as error:
             raise VllmError(f"{client.name} does not answer as vLLM {OLDEST_VERSION} or newer does.") from error
         return context_length
 

@@ -60,8 +60,10 @@ class Client:
                 break
             # A busy server is slow, and an idle connection may have just been closed.
             with suppress(*_CLIENT_ERRORS):
-                async with self._http.get(self._url + "/health", timeout=_HEALTH_TIMEOUT) as response:
-                    return response.ok
+                async with self._http.get(
+                    self._url + "/health", timeout=_HEALTH_TIMEOUT, allow_redirects=False
+                ) as answer:
+                    return answer.status == 200
         return False
 
     async def base_models(self) -> list[dict[str, Any]]:

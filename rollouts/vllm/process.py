@@ -39,7 +39,7 @@ class ServerProcess:
         warden = [sys.executable, "-P", str(Path(__file__).with_name("warden.py")), str(os.getpid()), str(private)]
         try:
             with self.log.open("ab", buffering=0) as log:
-                log.write(f"$ {shlex.join(command)}\n".encode())
+                log.write(f"\n$ {shlex.join(command)}\n".encode())
                 self._log_start = log.tell()
                 # A session of its own keeps Ctrl-C away from it, while the run saves.
                 process = subprocess.Popen(
