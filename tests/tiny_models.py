@@ -45,7 +45,9 @@ def save_tiny_model(folder, family="llama", **changes):
     template, shape = _FAMILIES[family]
     tokenizer = tiny_tokenizer(template)
     ids = {"eos_token_id": tokenizer.eos_token_id, "bos_token_id": tokenizer.bos_token_id, "pad_token_id": None}
-    config = AutoConfig.for_model(family, vocab_size=len(tokenizer), **ids | {"initializer_range": 0.2} | shape | changes)
+    config = AutoConfig.for_model(
+        family, vocab_size=len(tokenizer), **ids | {"initializer_range": 0.2} | shape | changes
+    )
     torch.manual_seed(0)
     AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
@@ -63,7 +65,9 @@ def new_learner(source, **options):
 def random_adapter(learner, seed=0, size=0.1):
     generator = torch.Generator().manual_seed(seed)
     blank = learner.adapter()
-    return Adapter(blank.config, {k: size * torch.randn(v.shape, generator=generator) for k, v in blank.tensors.items()})
+    return Adapter(
+        blank.config, {k: size * torch.randn(v.shape, generator=generator) for k, v in blank.tensors.items()}
+    )
 
 
 def stock_model(source, adapter=None, folder=None):

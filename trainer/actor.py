@@ -23,9 +23,15 @@ _MAX_ERROR_SHARE = 0.25
 @dataclass(frozen=True)
 class Actor:
     agent: Agent
-    chat: ChatFormat
-    engine: Engine
     progress: Progress
+
+    @property
+    def chat(self) -> ChatFormat:
+        return self.agent.chat
+
+    @property
+    def engine(self) -> Engine:
+        return self.agent.engine
 
     async def attempt(
         self,

@@ -1,39 +1,40 @@
-"""All that can be known of a base model without its weights, and then an actor on those weights."""
+"""All that can be known of a base model without its weights, and then an engine on those weights."""
 
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import PartialState
 from huggingface_hub.utils import enable_progress_bars
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 from transformers.utils import logging
 from transformers.utils.hub import cached_file, extract_commit_hash
 
-from ..rollouts.agent import Agent
 from ..rollouts.chat import ChatFormat
 from ..rollouts.config import AgentConfig
 from ..rollouts.embedded.engine import EmbeddedEngine
+from ..rollouts.engine import Engine
 from ..rollouts.model.loading import ModelSource, choose_dtype
 from ..rollouts.prompts import opening_messages
 from ..rollouts.protocols import choose_protocol
 from ..rollouts.tools import BUILT_IN_TOOLS
 from ..verifiers.base import InputError
 from ..verifiers.task import Task
-from ..verifiers.verifier import Verifier
-from .actor import Actor
 from .config import Config
-from .tracking.progress import Progress
+from .hardware.placement import Placement
 
 
 @dataclass(frozen=True)
 class BaseModelInfo:
     source: ModelSource
     chat: ChatFormat
-    context_length: int | None
+    config: Any
+
+    @property
+    def context_length(self) -> int | None:
+        return getattr(self.config.get_text_config(), "max_position_embeddings", None)
 
     def prompt_lengths(self, agent: AgentConfig, tasks: Iterable[Task]) -> list[int]:
         protocol = choose_protocol(self.chat, [BUILT_IN_TOOLS[name] for name in agent.tools])
@@ -42,12 +43,28 @@ class BaseModelInfo:
             len(self.chat.encode_prompt(prompt, protocol.schemas, **agent.template_arguments)) for prompt in prompts
         ]
 
-    def load_actor(self, config: Config, verifier: Verifier, progress: Progress) -> Actor:
-        engine = EmbeddedEngine(self.source.load(), self.chat.decode)
-        return Actor(Agent(config.agent, self.chat, engine, verifier), self.chat, engine, progress)
+    @asynccontextmanager
+    async def open_engine(self, config: Config, placement: Placement, folder: Path, rank: int) -> AsyncIterator[Engine]:
+        """`folder` gets a server's files, and `rank` is the highest of any adapter."""
+        if placement.engine == "embedded":
+            yield EmbeddedEngine(self.source.load(), self.chat.decode)
+            return
+        from ..rollouts.vllm.engine import open_vllm
+
+        async with open_vllm(
+            config.hardware.vllm,
+            self.source,
+            self.chat.decode,
+            devices=placement.sampler_gpus,
+            shared=placement.shared,
+            folder=folder,
+            lora_rank=rank,
+            lag=placement.lag,
+        ) as engine:
+            yield engine
 
 
-def inspect_model(name: str, revision: str | None, precision: str) -> BaseModelInfo:
+def inspect_model(name: str, revision: str | None, precision: str, device: torch.device) -> BaseModelInfo:
     """A Hub model is pinned to the commit that its revision names now."""
     _show_download_bars_only()
     try:
@@ -63,11 +80,10 @@ def inspect_model(name: str, revision: str | None, precision: str) -> BaseModelI
     generation = GenerationConfig.from_model_config(config)
     with suppress(OSError):  # The file is optional.
         generation = GenerationConfig.from_pretrained(name, revision=revision)
-    device = torch.device(PartialState().device)
     return BaseModelInfo(
         ModelSource(name, revision, device, choose_dtype(precision, device)),
         ChatFormat(tokenizer, _as_ids(generation.eos_token_id)),
-        getattr(config.get_text_config(), "max_position_embeddings", None),
+        config,
     )
 
 

@@ -8,6 +8,8 @@ from ..rollouts.config import AgentConfig
 from ..verifiers.base import Settings
 from ..verifiers.config import TasksConfig, VerifierConfig
 from .gate.config import GateConfig
+from .hardware.config import HardwareSettings
+from .tracking.config import WandbSettings
 
 StageName = Literal["star", "grpo"]
 
@@ -47,14 +49,6 @@ class GrpoSettings(Settings):
     """For the mean of an episode's sampled tokens. The hard cap is `agent.max_tokens`."""
 
 
-class HardwareSettings(Settings):
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
-    pack_tokens: PositiveInt | None = None
-    """Tokens in one of the learner's micro-batches."""
-    save_seconds: NonNegativeFloat = 60
-    """Between saves of the state that a killed run resumes from."""
-
-
 class Config(Settings):
     model: str = Field(min_length=1)
     revision: str | None = None
@@ -73,6 +67,7 @@ class Config(Settings):
     """The base model's own answers to general prompts in each update, against forgetting."""
     gate: GateConfig = GateConfig()
     hardware: HardwareSettings = HardwareSettings()
+    wandb: WandbSettings = WandbSettings()
 
     @property
     def schedule(self) -> list[StageName]:

@@ -14,6 +14,7 @@ from .config import Config
 
 _PRESETS = Path(configs.__file__).parent
 _MAX_BYTES = 1 << 20
+_MAX_EXTENDS = 8
 _PATH_KEYS = (("tasks", "path"), ("tasks", "databases"))
 # These may also be names on the Hub, so they count as paths only where they exist.
 _NAME_OR_PATH_KEYS = ("model", "start")
@@ -21,6 +22,12 @@ GENERATED = "generated:"
 
 
 class _Loader(yaml.SafeLoader):
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+        """A few lines of aliases can stand for gigabytes, and `extends` does their honest job."""
+        if self.check_event(yaml.AliasEvent):
+            raise yaml.MarkedYAMLError(problem="aliases (*name) are not supported", problem_mark=self.get_mark())
+        return super().compose_node(parent, index)
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         """YAML would let the second of two equal keys silently replace the first, whole section and all."""
         seen = set()
@@ -37,24 +44,41 @@ def preset_names() -> list[str]:
 
 def load_config(source: str | Path, overrides: Iterable[str] = ()) -> Config:
     """Paths in a file are relative to that file, and paths in overrides to the working directory."""
-    path = Path(source)
-    if not path.is_file():
-        if str(source) not in preset_names():
-            raise InputError(f"{source} is neither a file nor a preset ({', '.join(preset_names())}).")
-        path = _PRESETS / f"{source}.yaml"
-    if path.stat().st_size > _MAX_BYTES:
-        raise InputError(f"{path} is over 1 MiB, which is too large for a config. Is it a task file?")
-    values = _parse(path.read_bytes(), str(source))
-    if not isinstance(values, dict):
-        raise InputError(f"{source} must hold `key: value` lines, such as `model: NAME`.")
-    _anchor_paths(values, path.parent)
+    values = _read(str(source), Path(), depth=0)
     for override in overrides:
         _apply(values, override)
     _anchor_paths(values, Path.cwd())
+    for section in ("tasks", "verifier"):
+        values.setdefault(section, {})  # So that the message names the key that is missing.
     try:
         return Config.model_validate(values)
     except ValidationError as error:
         raise InputError("\n".join(f"{source}: {_explain(problem)}" for problem in error.errors())) from None
+
+
+def _read(source: str, folder: Path, depth: int) -> dict[str, Any]:
+    path = folder / source
+    if not path.is_file():
+        if source not in preset_names():
+            raise InputError(f"{source} is neither a file nor a preset ({', '.join(preset_names())}).")
+        path = _PRESETS / f"{source}.yaml"
+    if path.stat().st_size > _MAX_BYTES:
+        raise InputError(f"{path} is over 1 MiB, which is too large for a config. Is it a task file?")
+    values = _parse(path.read_bytes(), source)
+    if not isinstance(values, dict):
+        raise InputError(f"{source} must hold `key: value` lines, such as `model: NAME`.")
+    _anchor_paths(values, path.parent)
+    if (parent := values.pop("extends", None)) is None:
+        return values
+    if depth == _MAX_EXTENDS:
+        raise InputError(f"{source}: `extends` goes more than {_MAX_EXTENDS} files deep. Does a file extend itself?")
+    return _merged(_read(str(parent), path.parent, depth + 1), values)
+
+
+def _merged(parent: Any, child: Any) -> Any:
+    if not (isinstance(parent, dict) and isinstance(child, dict)):
+        return child
+    return parent | {key: _merged(parent.get(key), value) for key, value in child.items()}
 
 
 def _parse(text: bytes | str, origin: str) -> Any:
@@ -62,7 +86,7 @@ def _parse(text: bytes | str, origin: str) -> Any:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{origin}{line}: {error.problem}. It must be YAML.") from None
+        raise InputError(f"{origin}{line}: {error.problem}.") from None
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise InputError(f"{origin} cannot be read as YAML: {error}") from None
 

@@ -1,16 +1,15 @@
 """The main loop: pick a parent, run a stage, gate its candidate, record the decision."""
 
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
-from functools import cached_property
-
-from accelerate import Accelerator
+from functools import cache
 
 from ..rollouts.embedded.weights import version_of
 from ..rollouts.model.adapter import Adapter
 from ..verifiers.base import derive_seed
 from .actor import Actor
-from .base_model import BaseModelInfo
+from .agreement import confirm_sampler
 from .config import Config
 from .data import Data
 from .evaluation import Evaluation, evaluate_policy
@@ -18,38 +17,44 @@ from .gate.decision import decide
 from .gate.evidence import Evidence
 from .gate.probes import Probes
 from .gate.statistics import paired_gain
-from .learner.learner import Learner
+from .interruption import Interruption
+from .learner.interface import Learning
 from .lineage.checkpoints import checkpoint_in
 from .lineage.folder import RunFolder, read_model, write_model
 from .lineage.log import read_log
 from .lineage.records import Record
-from .lineage.resume import ResumeState
 from .results import HeldOutResult, Summary
-from .stages.grpo import Grpo, GrpoState
 from .stages.rehearsal import load_rehearsal
-from .stages.stage import Metrics, Stage, Workbench
-from .stages.star import Star, StarState
+from .stages.stage import Workbench
+from .tracking.dashboard import Dashboard
 from .tracking.metrics import MetricsFile
+from .training import train
 
-_TITLES = {"star": "STaR", "grpo": "GRPO"}
+_CONFIRMING_TASKS = 6
 
 
 class Run:
-    def __init__(self, config: Config, data: Data, base: BaseModelInfo, actor: Actor, folder: RunFolder) -> None:
+    def __init__(
+        self,
+        config: Config,
+        data: Data,
+        actor: Actor,
+        build_learner: Callable[[], Learning],
+        folder: RunFolder,
+        dashboard: Dashboard,
+        lag: int,
+        interruption: Interruption,
+    ) -> None:
         self._config = config
         self._data = data
-        self._base = base
         self._actor = actor
+        self._learner = cache(build_learner)  # A finished run needs none.
         self._folder = folder
+        self._dashboard = dashboard
+        self._lag = lag
+        self._interruption = interruption
         self._progress = actor.progress
-        self._metrics = MetricsFile(folder.metrics_path)
         self._probes = Probes(config.gate, actor.chat, actor.engine, folder.cache_path)
-
-    @cached_property
-    def _learner(self) -> Learner:
-        config = self._config
-        seed = derive_seed(config.seed, "lora")
-        return Learner(self._base.source, config.lora, Accelerator(), seed, config.hardware.pack_tokens)
 
     async def finish(self, started: float) -> Summary:
         """Run every stage that has not been run, and report on the test split."""
@@ -58,20 +63,32 @@ class Run:
             if index not in done:
                 await self._run_stage(index)
         self._folder.resume_path.unlink(missing_ok=True)
-        return await self._summarize(started)
+        summary = await self._summarize(started)
+        self._dashboard.summary(summary)
+        return summary
 
     async def _run_stage(self, index: int) -> None:
-        folder, kind = self._folder, self._config.schedule[index]
+        config, folder, kind = self._config, self._folder, self._config.schedule[index]
         parent = folder.parent()
-        stage = await self._train(index, self._adapter_of(parent))
-        report = stage.report()
+        bench = Workbench(
+            config,
+            self._data.splits["train"],
+            self._actor,
+            self._learner(),
+            await load_rehearsal(config, self._actor, folder.cache_path),
+            self._adapter_of(parent),
+            index,
+            self._lag,
+            self._interruption,
+        )
+        report = await train(bench, folder, self._dashboard)
         self._progress.say(report.sentence)
         manifest = folder.manifest()
         if not report.updates:
             manifest.empty_stages[index] = f"{report.sentence} It left no candidate."
             write_model(folder.manifest_path, manifest)
             return
-        name, candidate, incumbent = f"{index + 1:02}-{kind}", self._learner.adapter(), folder.latest()
+        name, candidate, incumbent = f"{index + 1:02}-{kind}", bench.learner.adapter(), folder.latest()
         evidence = await self._gate(name, candidate, incumbent)
         record = Record(
             name=name,
@@ -87,67 +104,23 @@ class Run:
             evidence=evidence,
         )
         folder.add(record, candidate.save)
+        self._dashboard.checkpoint(record)
         self._progress.say(f"{name}: {evidence.sentence()}")
 
-    async def _train(self, index: int, parent: Adapter | None) -> Stage:
-        config, learner, kind = self._config, self._learner, self._config.schedule[index]
-        label = f"{_TITLES[kind]} (stage {index + 1} of {len(config.schedule)})"
-        saved = ResumeState.load(self._folder.resume_path)
-        if saved is not None and saved.stage_index == index:
-            self._metrics.rewind(saved.metrics_size)
-            learner.load(saved.adapter, saved.optimizer)
-        else:
-            saved = None
-            learner.load(parent)
-        rehearsal = await load_rehearsal(config, self._actor, self._folder.cache_path)
-        bench = Workbench(config, self._data.splits["train"], self._actor, learner, rehearsal, parent, index)
-        stage = self._build_stage(bench, saved.stage_json if saved else None)
-        if saved:
-            self._progress.say(f"Resuming {label} at {stage.progress:.0%}.")
-        else:
-            self._save(index, stage)
-        saved_at = time.monotonic()
-        with self._progress.phase(label, stage.progress) as show:
-            while stage.progress < 1:
-                began = time.monotonic()
-                metrics = await stage.advance()
-                now = time.monotonic()
-                row = {"stage": index + 1, "kind": kind, "progress": stage.progress, "seconds": now - began}
-                self._metrics.append(row | metrics)
-                show(stage.progress, _headline(metrics))
-                if stage.progress == 1 or now - saved_at >= config.hardware.save_seconds:
-                    self._save(index, stage)
-                    saved_at = now
-        if kind == "star":
-            write_model(self._folder.traces_path / f"{index + 1:02}.json", stage.state)
-        return stage
-
-    def _build_stage(self, bench: Workbench, saved: str | None) -> Stage:
-        if self._config.schedule[bench.stage_index] == "grpo":
-            if saved:
-                return Grpo(bench, GrpoState.model_validate_json(saved))
-            parent = self._folder.parent()
-            earlier = [r.counts for r in self._folder.records() if parent and "multiplier" in r.counts]
-            return Grpo(bench, GrpoState(multiplier=earlier[-1]["multiplier"] if earlier else 0.0))
-        if saved:
-            return Star(bench, StarState.model_validate_json(saved))
-        rounds = sorted(self._folder.traces_path.glob("[0-9]*.json"), key=lambda path: int(path.stem))
-        traces = read_model(rounds[-1], StarState).traces if rounds else []
-        return Star(bench, StarState(traces=traces, inherited=len(traces)))
-
-    def _save(self, index: int, stage: Stage) -> None:
-        learner = self._learner
-        state = stage.state.model_dump_json()
-        ResumeState(index, state, learner.adapter(), learner.optimizer_state(), self._metrics.size).save(
-            self._folder.resume_path
-        )
+    async def _confirm_sampler(self, candidate: Adapter) -> None:
+        """The gate's evidence is only as good as the sampler's copy of the candidate."""
+        episodes = await self._actor.attempt(self._data.splits["train"][:_CONFIRMING_TASKS], candidate, 1, 1.0, seed=0)
+        async with self._actor.engine.paused():
+            confirm_sampler(self._learner(), episodes, candidate, 1.0)
 
     def _adapter_of(self, record: Record | None) -> Adapter | None:
         return checkpoint_in(self._folder, record).load_adapter()
 
     async def _gate(self, name: str, candidate: Adapter, incumbent: Record | None) -> Evidence:
+        await self._confirm_sampler(candidate)
         before = await self._evaluate("gate", self._adapter_of(incumbent), incumbent.name if incumbent else "the start")
         after = await self._evaluate("gate", candidate, name)
+        self._dashboard.transcripts(MetricsFile(self._folder.metrics_path).rows, [r.transcript for r in after.results])
         with self._progress.phase(f"Probing {name} for forgetting"):
             probes = await self._probes.judge(candidate, self._config.alpha)
         return decide(paired_gain(after.scores(), before.scores()), probes, self._config.alpha)
@@ -177,8 +150,3 @@ class Run:
             after=shown[1],
             seconds=time.monotonic() - started,
         )
-
-
-def _headline(metrics: Metrics) -> str:
-    key = next((key for key in ("reward", "traces", "loss") if metrics.get(key) is not None), None)
-    return f"{key} {metrics[key]:.3g}" if key else ""

@@ -8,6 +8,8 @@ from contextlib import closing
 from itertools import product
 from pathlib import Path
 
+from filelock import FileLock
+
 from .base import digest
 from .storage import write_atomically
 
@@ -147,6 +149,8 @@ def quickstart_tasks() -> Path:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         path = cache / "weightloop" / f"quickstart-{digest(lines, list(database.iterdump()))}" / "tasks.jsonl"
         if not path.exists():
-            write_atomically(path.with_name("company.sqlite"), database.serialize())
-            write_atomically(path, lines.encode())
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(path.with_name(".lock")):  # Several seeds are often started together.
+                write_atomically(path.with_name("company.sqlite"), database.serialize())
+                write_atomically(path, lines.encode())
     return path

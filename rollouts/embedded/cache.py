@@ -4,7 +4,14 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from ..model.packing import shared_length
+
 _ROOT = -1
+
+
+def unshared(previous: list[int], tokens: list[int]) -> int:
+    """The slots that `tokens` needs where `previous` is cached."""
+    return len(tokens) - shared_length(np.array(previous), np.array(tokens))
 
 
 class PrefixCache:
@@ -12,14 +19,14 @@ class PrefixCache:
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
+        self._last_used = np.zeros(capacity, np.int64)
+        self._clock = 0
         self.clear()
 
     def clear(self) -> None:
         self._slots: dict[tuple[int, int], int] = {}
         self._edges: dict[int, tuple[int, int]] = {}
         self._free: list[int] = []
-        self._last_used = np.zeros(self.capacity, np.int64)
-        self._clock = 0
 
     @property
     def room(self) -> int:

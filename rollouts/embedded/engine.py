@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from typing import Any
 
-import numpy as np
 import torch
 
 from ..engine import Completion, Continuation, Generate, Request
 from ..model.adapter import Adapter
 from ..model.loading import default_pack_tokens, supports_tree
-from ..model.packing import Targets, score, shared_length
+from ..model.packing import Targets, score
+from ..model.shape import cache_bytes_per_token
+from .cache import unshared
 from .runners import PlainRunner, TreeRunner
 from .sampling import Decode, Row
 from .weights import AdaptedWeights, free_memory, version_of
@@ -71,6 +72,9 @@ class EmbeddedEngine:
             yield generate
         finally:
             self._sessions -= 1
+            if not self._sessions and not self._running:
+                # Cached keys differ in their last bits with the batch that made them, and a resumed run has none.
+                self._runner.forget()
             self._changed.set()
 
     async def score(self, continuations: Sequence[Continuation], adapter: Adapter | None) -> list[list[float]]:
@@ -140,12 +144,12 @@ class EmbeddedEngine:
         self._switch(first.request.adapter)
         # Every row reserves room for its longest outcome, so none is ever pre-empted.
         prompts = sorted(list(row.request.prompt) for row in self._running)
-        reserved = sum(map(_unshared, [[], *prompts], prompts)) + sum(row.request.max_tokens for row in self._running)
+        reserved = sum(map(unshared, [[], *prompts], prompts)) + sum(row.request.max_tokens for row in self._running)
         previous: list[int] = []
         self._waiting = []
         for row in waiting:
             if len(self._running) < _MAX_ROWS and _kind(row) == _kind(first):
-                needed = row.request.max_tokens + _unshared(previous, row.tokens)
+                needed = row.request.max_tokens + unshared(previous, row.tokens)
                 if reserved + needed <= self._capacity:
                     reserved += needed
                     previous = row.tokens
@@ -154,22 +158,13 @@ class EmbeddedEngine:
             self._waiting.append(row)
 
 
-def _unshared(previous: list[int], tokens: list[int]) -> int:
-    return len(tokens) - shared_length(np.array(previous), np.array(tokens))
-
-
 def _kind(row: Row) -> tuple[str, float]:
     """What all rows of a batch have in common."""
     return version_of(row.request.adapter), row.request.temperature
 
 
 def _affordable_cache_tokens(model: Any) -> int:
-    config = model.config.get_text_config()
-    heads = getattr(config, "num_attention_heads", 1)
-    channels = getattr(config, "head_dim", None) or config.hidden_size // heads
-    key_heads = getattr(config, "num_key_value_heads", None) or heads
-    token_bytes = 2 * config.num_hidden_layers * key_heads * channels * model.dtype.itemsize
     # A fixed size on a CPU keeps batches, and so results, the same whatever else the machine is doing.
     on_cpu = model.device.type == "cpu"
     budget = max(_CPU_CACHE_BYTES, model.get_memory_footprint()) if on_cpu else free_memory(model.device) // 4
-    return min(budget // token_bytes, 1 << 22)
+    return min(budget // cache_bytes_per_token(model.config, model.dtype), 1 << 22)

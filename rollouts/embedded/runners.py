@@ -11,7 +11,7 @@ from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteria
 
 from ..model.attention import KeyValueStore, Run, TreePlan, cut_runs
 from ..model.head import chunk_rows, logits_of, softcap_of
-from .cache import PrefixCache
+from .cache import PrefixCache, unshared
 from .sampling import Row, sample
 
 
@@ -34,8 +34,7 @@ class TreeRunner:
         joining = [row for row in rows if not row.slots]
         for row in joining:
             cache.follow(row.slots, row.tokens)
-        uncached = {tuple(row.tokens): len(row.tokens) - len(row.slots) for row in joining}
-        cache.make_room(len(started) + sum(uncached.values()), (row.slots for row in rows))
+        cache.make_room(len(started) + _uncached_tokens(joining), (row.slots for row in rows))
         # Single tokens and prompts take separate passes, since they want tiles of different heights.
         decoding: list[tuple[Run, list[int]]] = []
         filling: list[tuple[Run, list[int]]] = []
@@ -78,6 +77,13 @@ class TreeRunner:
         for start in range(0, len(readers), size):
             logits = logits_of(hidden[start : start + size], self._head, softcap_of(self._model))
             sample(logits, readers[0][0].request.temperature, readers[start : start + size])
+
+
+def _uncached_tokens(rows: Sequence[Row]) -> int:
+    """Counting once what several of the rows share."""
+    ordered = sorted(rows, key=lambda row: row.tokens)
+    earlier = [[], *(row.tokens for row in ordered)]
+    return sum(min(len(r.tokens) - len(r.slots), unshared(e, r.tokens)) for e, r in zip(earlier, ordered, strict=False))
 
 
 class PlainRunner:

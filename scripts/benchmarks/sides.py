@@ -34,8 +34,11 @@ def time_weightloop(job: Job) -> Timing:
 async def _time_weightloop(job: Job) -> Timing:
     from accelerate import Accelerator
 
+    from weightloop.rollouts.agent import Agent
+    from weightloop.rollouts.embedded.engine import EmbeddedEngine
     from weightloop.rollouts.episode import Episode
     from weightloop.trainer import Config
+    from weightloop.trainer.actor import Actor
     from weightloop.trainer.base_model import inspect_model
     from weightloop.trainer.learner.learner import Learner
     from weightloop.trainer.stages.grpo import Grpo, GrpoState
@@ -54,14 +57,16 @@ async def _time_weightloop(job: Job) -> Timing:
             "rehearsal": 0,
         }
     )
-    base = inspect_model(job.model, None, job.precision)
+    accelerator = Accelerator()
+    base = inspect_model(job.model, None, job.precision, accelerator.device)
     timing = Timing(str(base.source.dtype).removeprefix("torch."))
     episodes: list[Episode] = []
 
     async def unverified(task: Task, answer: str) -> Verdict:
         return Verdict(0.0, "")
 
-    actor = base.load_actor(config, unverified, Progress(visible=False))  # pyright: ignore[reportArgumentType]
+    engine = EmbeddedEngine(base.source.load(), base.chat.decode)
+    actor = Actor(Agent(config.agent, base.chat, engine, unverified), Progress(visible=False))
     run_episode = actor.agent.run
 
     async def rewarded(*arguments: Any, **options: Any) -> Episode:
@@ -72,12 +77,12 @@ async def _time_weightloop(job: Job) -> Timing:
         return episode
 
     actor.agent.run = rewarded
-    learner, state = Learner(base.source, config.lora, Accelerator(), 0), GrpoState()
+    learner, state = Learner(base.source, config.lora, accelerator, 0), GrpoState()
     for prompts in job.steps:
         tasks = [Task(str(n), str(n), [{"role": "user", "content": prompt}], "") for n, prompt in enumerate(prompts)]
         episodes.clear()
         started = time.perf_counter()
-        metrics = await Grpo(Workbench(config, tasks, actor, learner, [], None, 0), state).advance()
+        metrics = (await Grpo(Workbench(config, tasks, actor, learner, [], None, 0), state).advance()).metrics
         timing.seconds.append(time.perf_counter() - started)
         timing.prompt_tokens.append(sum(episode.prompt_length for episode in episodes) / len(episodes))
         timing.sampled_tokens.append(sum(episode.generated_tokens for episode in episodes))
@@ -103,12 +108,14 @@ def time_trl(job: Job) -> Timing:
 
     def rewards(prompts: list[Any], completion_ids: list[list[int]], **_: Any) -> list[float]:
         encoded = tokenizer.apply_chat_template(prompts, add_generation_prompt=True, return_dict=False)
-        timing.prompt_tokens.append(sum(map(len, encoded)) / len(encoded))
-        timing.sampled_tokens.append(sum(map(len, completion_ids)))
+        timing.prompt_tokens[-1] += sum(map(len, encoded)) / (PROMPTS * SAMPLES)
+        timing.sampled_tokens[-1] += sum(map(len, completion_ids))
         return [reward(ids) for ids in completion_ids]
 
     class Clock(TrainerCallback):
         def on_step_begin(self, *_: Any, **__: Any) -> None:
+            timing.prompt_tokens.append(0)
+            timing.sampled_tokens.append(0)
             self.started = time.perf_counter()
 
         def on_step_end(self, *_: Any, **__: Any) -> None:
@@ -121,6 +128,7 @@ def time_trl(job: Job) -> Timing:
             num_generations=SAMPLES,
             per_device_train_batch_size=job.trl_micro_batch,
             gradient_accumulation_steps=PROMPTS * SAMPLES // job.trl_micro_batch,
+            generation_batch_size=job.trl_prompts_at_once * SAMPLES,
             max_completion_length=job.max_tokens,
             temperature=1.0,
             beta=0.0,

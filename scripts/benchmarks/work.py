@@ -22,6 +22,8 @@ class Job:
     """The prompts of each step."""
     max_tokens: int
     trl_micro_batch: int
+    trl_prompts_at_once: int
+    """TRL pads to the longest prompt that it samples together, so unequal prompts are faster one at a time."""
 
 
 def reward(tokens: Sequence[int]) -> float:
@@ -45,11 +47,11 @@ def _spider(data: Path, count: int) -> list[str]:
     return prompts
 
 
-WORKS = {"gsm8k": (_gsm8k, 128), "spider": (_spider, 48)}
+WORKS = {"gsm8k": (_gsm8k, 128, PROMPTS), "spider": (_spider, 48, 1)}
 
 
 def load_job(work: str, options: Namespace) -> Job:
-    read, max_tokens = WORKS[work]
+    read, max_tokens, at_once = WORKS[work]
     prompts = read(options.data, PROMPTS * (options.steps + 1))
     steps = [prompts[start : start + PROMPTS] for start in range(0, len(prompts), PROMPTS)]
-    return Job(work, options.model, options.precision, steps, max_tokens, options.trl_micro_batch)
+    return Job(work, options.model, options.precision, steps, max_tokens, options.trl_micro_batch, at_once)

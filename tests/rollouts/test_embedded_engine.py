@@ -93,14 +93,25 @@ def test_shared_prefixes_and_earlier_turns_are_computed_once(tiny_source):
     model = tiny_source().load()
     counts, engine = passes_of(model), EmbeddedEngine(model, letters)
     requests = [request([*range(100), 200 + seed % 2], 3, seed=seed, temperature=0) for seed in range(8)]
-    first = complete(engine, *requests)[0]
-    assert counts == [102, 2, 2]
-    complete(engine, request([*requests[0].prompt, *first.tokens, 7, 8], 1))
-    assert counts[3:] == [3]
+
+    async def episode(first):
+        with engine.session() as generate:
+            completion = await generate(first)
+            await generate(request([*first.prompt, *completion.tokens, 7, 8], 1))
+
+    async def episodes():
+        await asyncio.gather(*map(episode, requests))
+
+    asyncio.run(episodes())
+    assert counts == [102, 2, 2, 6]
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
-@given(st.lists(st.tuples(st.lists(st.integers(0, 2), min_size=1, max_size=14), st.integers(1, 8)), min_size=1, max_size=12))
+@given(
+    st.lists(
+        st.tuples(st.lists(st.integers(0, 2), min_size=1, max_size=14), st.integers(1, 8)), min_size=1, max_size=12
+    )
+)
 def test_a_small_cache_and_other_rows_change_no_sample(tiny_source, adapters, jobs):
     requests = [
         request(prompt, length, [None, *adapters][length % 3], seed, [0.0, 1.0][seed % 2])
@@ -113,6 +124,13 @@ def test_a_small_cache_and_other_rows_change_no_sample(tiny_source, adapters, jo
         for together, expected in zip(complete(cramped, *requests), alone, strict=True):
             assert together.tokens == expected.tokens
             assert together.logprobs == pytest.approx(expected.logprobs, abs=1e-4)
+
+
+def test_prompts_that_fit_the_cache_only_by_sharing_run_together(tiny_source):
+    model = tiny_source().load()
+    counts, engine = passes_of(model), EmbeddedEngine(model, letters, cache_tokens=64)
+    complete(engine, *(request([*range(40), 100 + last], 2) for last in range(8)))
+    assert counts == [48, 8]
 
 
 def test_batches_do_not_depend_on_how_long_tools_take(tiny_source):
@@ -157,8 +175,13 @@ def test_a_cancelled_request_leaves_the_others_whole(engine):
 
 def test_a_new_adapter_never_reads_the_old_ones_cache(engine, tiny_source, adapters):
     old, new = (request(range(60), adapter=adapter) for adapter in adapters)
-    before = complete(engine, old)
-    assert complete(engine, new) == complete(EmbeddedEngine(tiny_source().load(), letters), new) != before
+
+    async def one_after_the_other():
+        with engine.session() as generate:
+            return await generate(old), await generate(new)
+
+    before, after = asyncio.run(one_after_the_other())
+    assert [after] == complete(EmbeddedEngine(tiny_source().load(), letters), new) != [before]
 
 
 def test_an_adapter_that_matches_no_layer_is_refused(engine, adapters):

@@ -102,7 +102,9 @@ def test_sampler_scorer_and_learner_agree(tiny_source, tmp_path, family):
     learner.load(adapter)
     stock = stock_model(source, adapter, tmp_path)
     engine = EmbeddedEngine(source.load(), str)
-    requests = [Request([3, 1, 4, 1, 5, 9, 2, 6][: 6 + seed % 3], 14, adapter, seed, 0.7, frozenset()) for seed in range(6)]
+    requests = [
+        Request([3, 1, 4, 1, 5, 9, 2, 6][: 6 + seed % 3], 14, adapter, seed, 0.7, frozenset()) for seed in range(6)
+    ]
 
     completions = asyncio.run(complete(engine, requests))
     continuations = [Continuation(r.prompt, c.tokens) for r, c in zip(requests, completions, strict=True)]

@@ -62,9 +62,13 @@ def test_grpo(pair, tiny_source, tmp_path, kl_weight, moved):
 
     samples = [
         Sample(PROMPT + completion, span, [advantage] * len(span), before.tolist(), parent.tolist())
-        for completion, span, advantage, before, parent in zip(COMPLETIONS, spans, ADVANTAGES, old, reference, strict=True)
+        for completion, span, advantage, before, parent in zip(
+            COMPLETIONS, spans, ADVANTAGES, old, reference, strict=True
+        )
     ]
-    assert learner.backward(samples, 0.8, kl_weight, dict(enumerate(old))).loss == pytest.approx(expected.item(), abs=1e-5)
+    assert learner.backward(samples, 0.8, kl_weight, dict(enumerate(old))).loss == pytest.approx(
+        expected.item(), abs=1e-5
+    )
     torch.testing.assert_close(gradients(learner.model), gradients(trainer.model), atol=1e-5, rtol=1e-3)
 
 

@@ -4,7 +4,8 @@ import os
 import sys
 
 from ...verifiers.base import InputError
-from ..errors import TrainingError
+from ..errors import Stopped, TrainingError
+from ..learner.environment import rank
 from ..tracking.text import printable
 from .commands import app
 
@@ -16,6 +17,10 @@ def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
         app()
+    except Stopped as stop:
+        print(stop, file=sys.stderr)
+        sys.exit(128 + stop.signal)
     except (InputError, TrainingError, OSError, FloatingPointError) as error:
-        print(printable(f"Error: {error}"), file=sys.stderr)
+        if not (rank() and isinstance(error, InputError)):  # Every rank reads the same config.
+            print(printable(f"Error: {error}"), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -2,8 +2,11 @@
 
 import asyncio
 import json
+import os
 import shlex
-from contextlib import closing
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Literal
@@ -40,6 +43,21 @@ AnswerColumn = Annotated[str | None, typer.Option(help="The column that holds th
 Databases = Annotated[str | None, typer.Option(help="The folder of Spider's databases.")]
 
 
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Standard output is for the result alone, and DeepSpeed and gloo write there, from Python and from C."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
 def _show(result: BaseModel, text: str, as_json: bool) -> None:
     print(json.dumps(result.model_dump(mode="json")) if as_json else printable(text))
 
@@ -52,15 +70,28 @@ def evolve(
     as_json: AsJson = False,
 ) -> None:
     """Train, gate and record checkpoints. The same command resumes a run that was stopped."""
-    summary = api.evolve(load_config(config, overrides or ()), out or Path("runs") / Path(config).stem)
-    _show(summary, views.summary(summary, shlex.join([config, *(overrides or ())])), as_json)
+    with _stdout_to_stderr():
+        summary = api.evolve(load_config(config, overrides or ()), out or Path("runs") / Path(config).stem)
+    if summary is not None:
+        _show(summary, views.summary(summary, shlex.join([config, *(overrides or ())])), as_json)
 
 
 @app.command()
 def check(config: ConfigName, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Check a config, its tasks and its model, without loading weights."""
-    report = api.check(load_config(config, overrides or ()))
-    _show(report, "\n".join([*report.unusable, report.describe()]), as_json)
+    with _stdout_to_stderr():
+        report = api.check(load_config(config, overrides or ()), [config, *(overrides or ())])
+    _show(report, "\n".join([*report.unusable, report.describe(), f"Launch: {report.launch}"]), as_json)
+
+
+@app.command()
+def doctor(config: ConfigName = "quickstart", overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Test a config's model, engine and ranks on this hardware. Launch it as you would `evolve`."""
+    with _stdout_to_stderr():
+        diagnosis = api.doctor(load_config(config, overrides or ()))
+    if diagnosis is not None:
+        _show(diagnosis, "\n".join(f"{test.status:8}{test.name}: {test.detail}" for test in diagnosis.tests), as_json)
+        raise typer.Exit(0 if diagnosis.ok else 1)
 
 
 @app.command("eval")
@@ -73,7 +104,8 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score a checkpoint: pass rate with its interval, pass@k, tokens and turns."""
-    accuracy = api.evaluate(checkpoint, load_config(config, overrides or ()), split=split, samples=samples)
+    with _stdout_to_stderr():
+        accuracy = api.evaluate(checkpoint, load_config(config, overrides or ()), split=split, samples=samples)
     _show(accuracy, views.accuracy(accuracy, split), as_json)
 
 

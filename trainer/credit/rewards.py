@@ -1,4 +1,4 @@
-"""The parts of an episode's reward: `outcome + Σ step rewards − price of its tokens`."""
+"""The parts of an episode's reward: `outcome + Σ step rewards - price of its tokens`."""
 
 from dataclasses import dataclass
 

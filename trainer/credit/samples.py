@@ -24,11 +24,11 @@ def policy_samples(episodes: Sequence[Episode], step_reward: float, budget: Budg
         advantages = step_advantages([reward_of(episode, step_reward, budget) for episode in group])
         if any(map(any, advantages)):
             pairs = zip(group, advantages, strict=True)
-            teaching.append([_policy_sample(episode, values) for episode, values in pairs if episode.generated_tokens])
+            teaching.append([policy_sample(episode, values) for episode, values in pairs if episode.generated_tokens])
     return teaching
 
 
-def _policy_sample(episode: Episode, advantages: Sequence[float]) -> Sample:
+def policy_sample(episode: Episode, advantages: Sequence[float]) -> Sample:
     trained = [
         (position, advantage, logprob)
         for step, advantage in zip(episode.steps, advantages, strict=True)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ...rollouts.model.adapter import Adapter
 
 # A run may move to other hardware and its files to other folders; hashes of their contents are compared instead.
-_FREE_TO_CHANGE = ("hardware.", "tasks.path.", "tasks.databases.", "start.")
+_FREE_TO_CHANGE = ("hardware.", "wandb.", "tasks.path.", "tasks.databases.", "start.")
 
 
 def open_run(folder: RunFolder, config: Config, data: dict[str, str], start: Policy, adapter: "Adapter | None") -> None:

@@ -20,7 +20,7 @@ class ResumeState:
     stage_json: str
     adapter: Adapter
     optimizer: dict[str, Any]
-    metrics_size: int
+    metrics_rows: int
 
     def save(self, path: Path) -> None:
         adapter = (dict(self.adapter.config), dict(self.adapter.tensors))

@@ -1,19 +1,22 @@
 """GRPO: sample groups of attempts, and move towards those that did better than their group."""
 
-from collections import defaultdict
+import asyncio
+from collections import defaultdict, deque
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from math import ceil
 from statistics import fmean
 
 from pydantic import BaseModel
 
 from ...rollouts.episode import Episode
+from ...rollouts.model.adapter import Adapter
 from ...verifiers.task import Task
+from ..agreement import confirm_sampler
 from ..credit.rewards import MAX_MULTIPLIER, Budget, step_scores
 from ..credit.samples import policy_samples
 from ..learner.sample import Sample
-from .stage import Metrics, StageReport, Workbench, decayed
+from .stage import Advance, Metrics, StageReport, Workbench, decayed
 
 # Replacing groups that teach nothing stops at this multiple of the groups wanted.
 _MAX_DRAWS = 3
@@ -31,46 +34,67 @@ class GrpoState(BaseModel):
     """Of recent groups, to guess how many to draw."""
 
 
+@dataclass(frozen=True)
+class _Batch:
+    episodes: list[Episode]
+    adapter: Adapter
+    drawn_at: int
+    """The step whose weights sampled it."""
+
+
 class Grpo:
     def __init__(self, bench: Workbench, state: GrpoState) -> None:
         self._bench = bench
         self._settings = bench.config.grpo
         self.state = state
+        self._ahead: deque[asyncio.Task[_Batch]] = deque()
 
     @property
     def progress(self) -> float:
         return self.state.steps / self._settings.steps
 
-    async def advance(self) -> Metrics:
+    @property
+    def _budget(self) -> Budget:
+        return Budget(self._settings.token_target, self._bench.config.agent.max_tokens, self.state.multiplier)
+
+    async def advance(self) -> Advance:
         bench, settings, state = self._bench, self._settings, self.state
-        budget = Budget(settings.token_target, bench.config.agent.max_tokens, state.multiplier)
-        episodes, groups = await self._sample_groups(budget)
-        judged = [episode for episode in episodes if episode.verdict.score is not None]
+        # Up to `lag` later steps start sampling now too, and go on while the learner is busy with this one.
+        adapter = bench.learner.adapter()
+        for step in range(state.steps + len(self._ahead), min(state.steps + bench.lag + 1, settings.steps)):
+            self._ahead.append(asyncio.create_task(self._sample(step, adapter, state.steps)))
+        batch = await self._ahead.popleft()
+        episodes = batch.episodes
+        groups = policy_samples(episodes, settings.step_reward, self._budget)
+        learned = await bench.on_learner(lambda: self._learn(batch, [sample for group in groups for sample in group]))
+
+        scores: dict[str, list[float]] = defaultdict(list)
+        for episode in episodes:
+            if episode.verdict.score is not None:
+                scores[episode.task.id].append(episode.verdict.score)
+        judged = [score for group in scores.values() for score in group]
         cost = fmean(episode.generated_tokens for episode in episodes)
         metrics: Metrics = {
-            "reward": fmean(episode.verdict.score or 0.0 for episode in judged) if judged else None,
+            "reward": fmean(judged) if judged else None,
             "step_score": fmean(sum(step_scores(episode)) for episode in episodes),
             "episode_tokens": cost,
             "multiplier": state.multiplier,
             "episodes": len(episodes),
             "errors": len(episodes) - len(judged),
             "groups": len(groups),
+            "lag": state.steps - batch.drawn_at,
         }
-        if groups:
-            samples = self._with_reference([sample for group in groups for sample in group])
-            rate = decayed(settings.learning_rate, self.progress)
-            update = bench.learner.step(
-                bench.with_rehearsal(samples, state.steps),
-                rate,
-                temperature=settings.temperature,
-                kl_weight=settings.kl_weight,
-                updates=settings.updates,
-            )
-            metrics |= asdict(update) | {"learning_rate": rate}
-            state.updates += settings.updates
-        state.multiplier = budget.after(cost).multiplier
+        state.pass_rates |= {task: fmean(group) for task, group in scores.items()}
+        state.teaching_share = (state.teaching_share + len(groups) * settings.samples / len(episodes)) / 2
+        state.multiplier = self._budget.after(cost).multiplier
+        state.updates += settings.updates if groups else 0
         state.steps += 1
-        return metrics
+        return Advance(metrics | learned, episodes)
+
+    async def close(self) -> None:
+        for task in self._ahead:
+            task.cancel()
+        await asyncio.gather(*self._ahead, return_exceptions=True)
 
     def report(self) -> StageReport:
         state = self.state
@@ -81,31 +105,44 @@ class Grpo:
             sentence += f" The target of {self._settings.token_target:g} tokens is out of reach."
         return StageReport(state.updates, {"steps": state.steps, "multiplier": state.multiplier}, sentence)
 
-    async def _sample_groups(self, budget: Budget) -> tuple[list[Episode], list[list[Sample]]]:
-        bench, settings, state = self._bench, self._settings, self.state
-        adapter = bench.learner.adapter()
-        queue = self._draw(_MAX_DRAWS * settings.tasks)
-        episodes: list[Episode] = []
-        groups: list[list[Sample]] = []
-        # A small further batch costs nearly as much as a full one, so three quarters of the groups is enough.
-        while queue and len(groups) < 0.75 * settings.tasks:
-            count = ceil((settings.tasks - len(groups)) / max(state.teaching_share, 1 / _MAX_DRAWS))
-            tasks, queue = queue[:count], queue[count:]
-            seed = bench.seed("grpo", state.steps)
-            batch = await bench.actor.attempt(tasks, adapter, settings.samples, settings.temperature, seed)
-            episodes += batch
-            groups += policy_samples(batch, settings.step_reward, budget)
-        scores: dict[str, list[float]] = defaultdict(list)
-        for episode in episodes:
-            if episode.verdict.score is not None:
-                scores[episode.task.id].append(episode.verdict.score)
-        state.pass_rates |= {task: fmean(values) for task, values in scores.items()}
-        state.teaching_share = (state.teaching_share + len(groups) * settings.samples / len(episodes)) / 2
-        return episodes, groups
+    def _learn(self, batch: _Batch, samples: list[Sample]) -> Metrics:
+        bench, settings = self._bench, self._settings
+        lagged = batch.drawn_at != self.state.steps
+        metrics: Metrics = {}
+        if lagged or not samples:
+            # The update's own gap would include what the policy has learnt since, which is no fault.
+            metrics["sampler_gap"] = confirm_sampler(bench.learner, batch.episodes, batch.adapter, settings.temperature)
+        if not samples:
+            return metrics
+        rate = decayed(settings.learning_rate, self.progress)
+        update = bench.learner.step(
+            bench.with_rehearsal(self._with_reference(samples), self.state.steps),
+            rate,
+            temperature=settings.temperature,
+            kl_weight=settings.kl_weight,
+            updates=settings.updates,
+            lagged=lagged,
+        )
+        return asdict(update) | {"learning_rate": rate} | metrics
 
-    def _draw(self, count: int) -> list[Task]:
+    async def _sample(self, step: int, adapter: Adapter, drawn_at: int) -> _Batch:
+        bench, settings = self._bench, self._settings
+        queue = self._draw(step, _MAX_DRAWS * settings.tasks)
+        episodes: list[Episode] = []
+        teaching = 0
+        # A small further batch costs nearly as much as a full one, so three quarters of the groups is enough.
+        while queue and teaching < 0.75 * settings.tasks:
+            count = ceil((settings.tasks - teaching) / max(self.state.teaching_share, 1 / _MAX_DRAWS))
+            tasks, queue = queue[:count], queue[count:]
+            seed = bench.seed("grpo", step)
+            drawn = await bench.actor.attempt(tasks, adapter, settings.samples, settings.temperature, seed)
+            episodes += drawn
+            teaching += len(policy_samples(drawn, settings.step_reward, self._budget))
+        return _Batch(episodes, adapter, drawn_at)
+
+    def _draw(self, step: int, count: int) -> list[Task]:
         """Without replacement, preferring tasks that are new or sometimes solved."""
-        random = self._bench.random("draw", self.state.steps)
+        random = self._bench.random("draw", step)
 
         def waiting_time(task: Task) -> float:
             rate = self.state.pass_rates.get(task.id, 0.5)

@@ -1,21 +1,25 @@
 """What stages are given, and what the run loop asks of them."""
 
+import asyncio
 import random
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol, TypeVar
 
 from pydantic import BaseModel
 
+from ...rollouts.episode import Episode
 from ...rollouts.model.adapter import Adapter
 from ...verifiers.base import derive_seed
 from ...verifiers.task import Task
 from ..actor import Actor
 from ..config import Config
-from ..learner.learner import Learner
+from ..interruption import Interruption
+from ..learner.interface import Learning
 from ..learner.sample import Sample
 
 Metrics = dict[str, float | None]
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -25,10 +29,12 @@ class Workbench:
     config: Config
     tasks: Sequence[Task]
     actor: Actor
-    learner: Learner
+    learner: Learning
     rehearsal: Sequence[Sample]
     parent: Adapter | None
     stage_index: int
+    lag: int = 0
+    interruption: Interruption = field(default_factory=Interruption)
 
     def seed(self, *parts: object) -> int:
         return derive_seed(self.config.seed, self.stage_index, *parts)
@@ -39,6 +45,18 @@ class Workbench:
     def with_rehearsal(self, samples: Sequence[Sample], *parts: object) -> list[Sample]:
         count = min(self.config.rehearsal, len(self.rehearsal))
         return [*samples, *self.random("rehearsal", *parts).sample(self.rehearsal, count)]
+
+    async def on_learner(self, work: Callable[[], Result]) -> Result:
+        """From here to the end of the stage's `advance`, a signal waits: change the stage's state only after this."""
+        self.interruption.hold()
+        async with self.actor.engine.paused():
+            return await asyncio.to_thread(work) if self.lag else work()
+
+
+@dataclass(frozen=True)
+class Advance:
+    metrics: Metrics
+    episodes: Sequence[Episode] = ()
 
 
 class Stage(Protocol):
@@ -52,11 +70,14 @@ class Stage(Protocol):
         """From 0, and exactly 1 when the stage is over."""
         ...
 
-    async def advance(self) -> Metrics:
+    async def advance(self) -> Advance:
         """One piece of work, after which the run may be saved."""
         ...
 
     def report(self) -> "StageReport": ...
+
+    async def close(self) -> None:
+        """Cancel any sampling that is running ahead."""
 
 
 @dataclass(frozen=True)

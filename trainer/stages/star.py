@@ -9,9 +9,10 @@ from pydantic import BaseModel
 
 from ...rollouts.episode import Episode
 from ...verifiers.task import Task
+from ..agreement import confirm_sampler
 from ..credit.samples import imitation_sample, shows_its_work
 from ..learner.sample import Sample
-from .stage import Metrics, StageReport, Workbench, decayed
+from .stage import Advance, StageReport, Workbench, decayed
 
 # Of a pass's time, for the progress bar alone.
 _SAMPLING_SHARE = 0.5
@@ -49,12 +50,15 @@ class Star:
         )
         return (state.passes + within) / self._settings.passes
 
-    async def advance(self) -> Metrics:
+    async def advance(self) -> Advance:
         state = self.state
-        metrics = self._train() if state.batches else await self._collect()
+        advance = await self._train() if state.batches else await self._collect()
         if state.batches_done == len(state.batches):
             state.passes, state.batches, state.batches_done = state.passes + 1, [], 0
-        return metrics
+        return advance
+
+    async def close(self) -> None:
+        """STaR trains on all that it has sampled before it samples again."""
 
     def report(self) -> StageReport:
         traces = self.state.traces[self.state.inherited :]
@@ -62,33 +66,35 @@ class Star:
         sentence = f"STaR kept {len(traces)} traces, of which {hinted} needed a hint."
         return StageReport(self.state.updates, {"own_traces": len(traces) - hinted, "hinted_traces": hinted}, sentence)
 
-    async def _collect(self) -> Metrics:
+    async def _collect(self) -> Advance:
         bench, settings, state = self._bench, self._settings, self.state
         tasks = self._tasks_of_pass()
         adapter = bench.learner.adapter() if state.updates else bench.parent
 
-        async def successes(tasks: Sequence[Task], hint: str | None) -> list[Episode]:
+        async def attempt(tasks: Sequence[Task], hint: str | None) -> list[Episode]:
             seed = bench.seed("star", state.passes, hint is not None)
             label = "Retrying with a hint" if hint else "Attempting tasks"
-            episodes = await bench.actor.attempt(
+            return await bench.actor.attempt(
                 tasks, adapter, settings.samples, settings.temperature, seed, label=label, hint=hint
             )
-            return [episode for episode in episodes if episode.verdict.status == "passed"]
 
-        own = await successes(tasks, None)
+        attempts = await attempt(tasks, None)
+        own = [episode for episode in attempts if episode.verdict.status == "passed"]
         solved = {episode.task.id for episode in own}
-        hinted = []
-        if settings.hint:
-            retried = await successes([task for task in tasks if task.id not in solved], settings.hint)
-            hinted = [episode for episode in retried if shows_its_work(episode, bool(bench.config.agent.tools))]
+        retries = await attempt([t for t in tasks if t.id not in solved], settings.hint) if settings.hint else []
+        has_tools = bool(bench.config.agent.tools)
+        hinted = [e for e in retries if e.verdict.status == "passed" and shows_its_work(e, has_tools)]
+        gap = await bench.on_learner(lambda: confirm_sampler(bench.learner, attempts, adapter, settings.temperature))
         earlier = len(state.traces)
         state.traces += self._traces(own, hinted=False) + self._traces(hinted, hinted=True)
         state.batches = self._batches(earlier)
-        return {
+        metrics = {
             "solved": len(solved) / len(tasks),
             "solved_with_hint": len({episode.task.id for episode in hinted}) / len(tasks),
             "traces": len(state.traces) - earlier,
+            "sampler_gap": gap,
         }
+        return Advance(metrics, attempts)
 
     def _tasks_of_pass(self) -> list[Task]:
         """Passes go round one shuffle, so that every task is tried before any is tried again."""
@@ -125,12 +131,13 @@ class Star:
             batches += [mix[first::count] for first in range(count)]
         return batches
 
-    def _train(self) -> Metrics:
+    async def _train(self) -> Advance:
         state = self.state
         traces = [state.traces[index] for index in state.batches[state.batches_done]]
         samples = [Sample(trace.tokens, trace.positions, [1.0] * len(trace.positions)) for trace in traces]
         rate = decayed(self._settings.learning_rate, state.batches_done / len(state.batches))
-        update = self._bench.learner.step(self._bench.with_rehearsal(samples, state.updates), rate)
+        bench = self._bench
+        update = await bench.on_learner(lambda: bench.learner.step(bench.with_rehearsal(samples, state.updates), rate))
         state.batches_done += 1
         state.updates += 1
-        return asdict(update) | {"learning_rate": rate}
+        return Advance(asdict(update) | {"learning_rate": rate})

@@ -1,24 +1,28 @@
-"""The run's metrics file: one JSON object a line."""
+"""The run's metrics file: one JSON object a line, numbered by `step`."""
 
 import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 
 class MetricsFile:
     def __init__(self, path: Path) -> None:
         self._path = path
         path.touch()
+        self.rewind(None)
 
-    @property
-    def size(self) -> int:
-        return self._path.stat().st_size
+    def rewind(self, rows: int | None) -> None:
+        """Forget a half-written line, and the steps after `rows`, which a resumed run is about to take again."""
+        kept = self._path.read_bytes().split(b"\n")[:-1][:rows]
+        os.truncate(self._path, sum(map(len, kept)) + len(kept))
+        self.rows = len(kept)
 
-    def rewind(self, size: int) -> None:
-        """Forget the steps after a save, which a resumed run is about to take again."""
-        os.truncate(self._path, min(size, self.size))
-
-    def append(self, row: Mapping[str, object]) -> None:
+    def append(self, values: Mapping[str, object]) -> dict[str, Any]:
+        """Returns the row as written."""
+        row = {"step": self.rows + 1} | {key: value for key, value in values.items() if value is not None}
         with self._path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps({key: value for key, value in row.items() if value is not None}) + "\n")
+            file.write(json.dumps(row) + "\n")
+        self.rows += 1
+        return row

@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Sets up .venv and runs the tests. With --servers, installs and runs those that need real vLLM and DeepSpeed instead.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+if [ "${1:-}" = --servers ]; then
+  shift
+  scripts/setup.sh dev deepspeed
+  scripts/install_test_vllm.sh
+  exec .venv/bin/python -P -m pytest -m "vllm or deepspeed" "$@"
+fi
+scripts/setup.sh dev
+exec .venv/bin/python -P -m pytest -m "not vllm and not deepspeed" "$@"

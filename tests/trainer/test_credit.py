@@ -1,0 +1,121 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from weightloop.rollouts.episode import Call, Episode, Step
+from weightloop.trainer.credit.advantages import step_advantages
+from weightloop.trainer.credit.rewards import MAX_MULTIPLIER, Budget, Reward, reward_of, step_scores
+from weightloop.trainer.credit.samples import imitation_sample, policy_samples, shows_its_work
+from weightloop.verifiers.task import Task, Verdict
+
+NO_BUDGET = Budget(None, 100)
+RAN, FAILED = Call("sql", {"query": "q"}, "1", ok=True), Call("sql", {"query": "q"}, "no such table", ok=False)
+
+
+def episode(score, turns=((2, None),), task="A", text="", reference="7"):
+    """Each turn is its sampled tokens and its call, which adds five observed tokens."""
+    logprobs, steps = [None] * 4, []
+    for length, call in turns:
+        steps.append(Step(len(logprobs), len(logprobs) + length, text, [call] if call else []))
+        logprobs += [-0.5] * length + [None] * (5 if call else 0)
+    tokens = list(range(100, 100 + len(logprobs)))
+    return Episode(Task(task, task, [], reference), "v", tokens, logprobs, 4, steps, "answered", "", Verdict(score, ""))
+
+
+def outcomes(*scores):
+    return [values[0] for values in step_advantages([Reward(score, [0.0]) for score in scores])]
+
+
+@pytest.mark.parametrize("size", [1, 3, 7, 8])
+def test_equal_episodes_get_exactly_zero(size):
+    assert step_advantages([Reward(0.3, [0.1, 0.7], 0.3)] * size) == [[0.0, 0.0]] * size
+
+
+def test_an_error_is_left_out_not_zero():
+    assert outcomes(1.0, None, 0.0) == [0.5, 0.0, -0.5]
+    (group,) = policy_samples([episode(1.0), episode(None), episode(0.0)], 0.0, NO_BUDGET)
+    assert [sample.weights for sample in group] == [(0.5, 0.5), (-0.5, -0.5)]
+
+
+def test_a_small_difference_stays_small():
+    assert outcomes(1.0, 0.999) == pytest.approx([0.0005, -0.0005])
+
+
+def test_groups_are_by_task_not_by_position():
+    interleaved = [episode(1.0, task="A"), episode(0.0, task="B"), episode(1.0, task="A"), episode(0.0, task="B")]
+    assert policy_samples(interleaved, 0.1, NO_BUDGET) == []
+
+
+def test_equally_wrong_episodes_weigh_the_same_a_token():
+    group = [episode(0.0, [(2, None)]), episode(0.0, [(8, None)]), episode(1.0)]
+    ((short, long, _),) = policy_samples(group, 0.1, Budget(5, 10, 1.0))
+    assert set(short.weights) == set(long.weights)
+    assert short.weights[0] < 0
+
+
+def test_only_sampled_tokens_are_trained_and_step_credit_lands_on_its_step():
+    group = [episode(0.0, [(3, RAN), (2, None)]), episode(0.0, [(3, FAILED), (2, None)])]
+    ((ran, _),) = policy_samples(group, 0.2, NO_BUDGET)
+    assert ran.tokens == group[0].tokens
+    assert ran.positions == (4, 5, 6, 12, 13)
+    assert ran.weights == pytest.approx([0.1, 0.1, 0.1, 0, 0])
+
+
+def test_repeating_a_call_earns_nothing_and_a_failed_one_costs_nothing():
+    assert sum(step_scores(episode(0.0, [(2, RAN)] * 5))) == sum(step_scores(episode(0.0, [(2, RAN)]))) == 1
+    assert sum(step_scores(episode(0.0, [(2, FAILED)]))) == sum(step_scores(episode(0.0))) == 0
+
+
+turns = st.lists(st.tuples(st.integers(1, 20), st.sampled_from([None, RAN, FAILED])), min_size=1, max_size=4)
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(
+    st.lists(st.tuples(st.sampled_from([0.0, 0.5, 1.0]), turns), min_size=2, max_size=6),
+    st.floats(0, 100),
+    st.floats(0, MAX_MULTIPLIER),
+    st.floats(1, 80),
+)
+def test_no_shaping_lets_a_worse_outcome_outrank_a_better(group, step_reward, multiplier, target):
+    rewards = [reward_of(episode(*member), step_reward, Budget(target, 80, multiplier)) for member in group]
+    ranked = list(zip(rewards, step_advantages(rewards), strict=True))
+    for worse, lower in ranked:
+        for better, higher in ranked:
+            assert worse.outcome >= better.outcome or max(lower) < min(higher)
+
+
+def test_a_price_on_tokens_prefers_the_shorter_success():
+    ((short, long),) = policy_samples([episode(1.0, [(2, None)]), episode(1.0, [(8, None)])], 0, Budget(4, 10, 0.4))
+    assert (short.weights[0], long.weights[0]) == pytest.approx((0.3, -0.3))
+
+
+def test_dual_ascent_finds_the_price_that_meets_the_target():
+    budget = Budget(70, 200)
+    assert budget.after(50).multiplier == 0
+    for _ in range(200):
+        budget = budget.after(100 / (1 + budget.multiplier))
+    assert 100 / (1 + budget.multiplier) == pytest.approx(70, abs=0.1)
+    assert Budget(1, 200).after(200).multiplier == MAX_MULTIPLIER
+
+
+def test_a_hint_is_removed_and_the_sampled_tokens_are_kept():
+    hinted = episode(1.0, [(3, RAN), (2, None)])
+    sample = imitation_sample(hinted, [1, 2])
+    assert sample.tokens == [1, 2, *hinted.tokens[4:]]
+    assert [sample.tokens[p] for p in sample.positions] == [hinted.tokens[p] for p in hinted.sampled_positions]
+    assert sample.sampler_logprobs is None
+
+
+@pytest.mark.parametrize(
+    ("text", "call", "has_tools", "kept"),
+    [
+        ("3 + 4 = 7", None, False, True),
+        ("It is 7, as 3 + 4 shows.", None, False, False),
+        ("As the hint says, 3 + 4 = 7", None, False, False),
+        ("7", RAN, True, True),
+        ("7", FAILED, True, False),
+        ("3 + 4 = 7", None, True, False),
+    ],
+)
+def test_hinted_traces_must_show_their_work(text, call, has_tools, kept):
+    assert shows_its_work(episode(1.0, [(2, call)], text=text), has_tools) is kept

@@ -1,0 +1,89 @@
+"""What `check` says about hardware: each GPU's job, whether it has the memory, and how to launch."""
+
+import shlex
+import socket
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ... import configs
+from ...rollouts.model.loading import default_pack_tokens
+from ...rollouts.vllm.launch import OWN_MEMORY_SHARE, SHARED_MEMORY_SHARE
+from ..config import Config
+from ..results import GpuPlan
+from .config import HardwareSettings
+from .memory import estimate_needs
+from .placement import Placement, place, visible_gpus
+
+_LAUNCH_FILES = Path(configs.__file__).parent / "launch"
+
+
+def default_device() -> torch.device:
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def actual_placement(hardware: HardwareSettings, ranks: int) -> tuple[Placement, float | None]:
+    """For `ranks` on this node; and the GB of its smallest GPU."""
+    count = torch.cuda.device_count()
+    memory = min((torch.cuda.get_device_properties(index).total_memory / 1e9 for index in range(count)), default=None)
+    return place(hardware, visible_gpus(count), ranks), memory
+
+
+def planned_placement(hardware: HardwareSettings) -> tuple[Placement, float | None]:
+    """On the visible GPUs or, where there are none, on those that the config describes."""
+    if torch.cuda.device_count() or not hardware.gpu_memory:
+        return actual_placement(hardware, hardware.ranks)
+    gpus = [str(index) for index in range(hardware.ranks + (hardware.sampler_gpus or 0))]
+    return place(hardware, gpus, hardware.ranks), hardware.gpu_memory
+
+
+def plan_gpus(config: Config, model_config: Any, placement: Placement, memory: float | None) -> list[GpuPlan]:
+    if memory is None:
+        return []
+    hardware, vllm = config.hardware, placement.engine == "vllm"
+    needs = estimate_needs(
+        model_config,
+        torch.float32 if hardware.precision == "fp32" else torch.bfloat16,
+        config.lora.rank,
+        hardware.pack_tokens or default_pack_tokens(torch.device("cuda")),
+        shards=hardware.ranks * hardware.nodes if hardware.strategy == "zero3" else 1,
+        parallel=hardware.vllm.tensor_parallel,
+    )
+    share = hardware.vllm.memory_share or (SHARED_MEMORY_SHARE if placement.shared else OWN_MEMORY_SHARE)
+    plans = []
+    for gpu in dict.fromkeys(placement.learner_gpus + placement.sampler_gpus):
+        if gpu not in placement.sampler_gpus:
+            job, needed = "learner", needs.learner_at_work
+        elif not vllm:
+            job, needed = "learner and embedded engine", needs.learner_at_work + needs.sampler
+        elif placement.shared:
+            job = "learner and vLLM, in turns"
+            needed = max(needs.learner_at_work, needs.learner_at_rest / max(1 - share, 1e-3), needs.sampler / share)
+        else:
+            job, needed = "vLLM", needs.sampler / share
+        plans.append(
+            GpuPlan(gpu=gpu, job=job, needed_gb=round(needed, 1), memory_gb=round(memory, 1), fits=needed <= memory)
+        )
+    return plans
+
+
+def launch_command(hardware: HardwareSettings, arguments: list[str]) -> str:
+    """`arguments` are the config and its overrides, as typed."""
+    launch_file = _LAUNCH_FILES / f"{hardware.strategy}.yaml"
+    if hardware.nodes > 1:
+        resources = [f"--nodes={hardware.nodes}", f"--gpus-per-node={hardware.ranks + (hardware.sampler_gpus or 0)}"]
+        script = [str(_LAUNCH_FILES / "slurm.sbatch"), str(launch_file), str(hardware.ranks)]
+        return shlex.join(["sbatch", *resources, *script, "evolve", *arguments])
+    if hardware.ranks == 1:
+        return shlex.join(["weightloop", "evolve", *arguments])
+    launcher = ["accelerate", "launch", "--config_file", str(launch_file), "--num_processes", str(hardware.ranks)]
+    return shlex.join(
+        [*launcher, "--main_process_port", str(_free_port()), "-m", "weightloop.trainer", "evolve", *arguments]
+    )
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

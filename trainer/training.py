@@ -1,0 +1,84 @@
+"""Running one stage to its end, saving as it goes and going on from the last save."""
+
+import asyncio
+import time
+
+from .evaluation import transcript_of
+from .lineage.folder import RunFolder, read_model, write_model
+from .lineage.resume import ResumeState
+from .stages.grpo import Grpo, GrpoState
+from .stages.stage import Metrics, Stage, StageReport, Workbench
+from .stages.star import Star, StarState
+from .tracking.dashboard import Dashboard
+from .tracking.metrics import MetricsFile
+
+_TITLES = {"star": "STaR", "grpo": "GRPO"}
+
+
+async def train(bench: Workbench, folder: RunFolder, dashboard: Dashboard) -> StageReport:
+    """Afterwards the learner holds the stage's candidate."""
+    config, learner, index, progress = bench.config, bench.learner, bench.stage_index, bench.actor.progress
+    kind = config.schedule[index]
+    label = f"{_TITLES[kind]} (stage {index + 1} of {len(config.schedule)})"
+    metrics = MetricsFile(folder.metrics_path)
+
+    def save() -> None:
+        state = stage.state.model_dump_json()
+        ResumeState(index, state, learner.adapter(), learner.optimizer_state(), metrics.rows).save(folder.resume_path)
+
+    saved = ResumeState.load(folder.resume_path)
+    if saved is not None and saved.stage_index == index:
+        metrics.rewind(saved.metrics_rows)
+        learner.load(saved.adapter, saved.optimizer)
+        stage = _build_stage(bench, folder, saved.stage_json)
+        progress.say(f"Resuming {label} at {stage.progress:.0%}, after step {metrics.rows}.")
+    else:
+        learner.load(bench.parent)
+        stage = _build_stage(bench, folder, None)
+        save()
+    del saved
+    saved_at = time.monotonic()
+    try:
+        with progress.phase(label, stage.progress) as show:
+            while stage.progress < 1:
+                began = time.monotonic()
+                advance = await stage.advance()
+                now = time.monotonic()
+                place = {"stage": index + 1, "kind": kind, "progress": stage.progress, "seconds": now - began}
+                dashboard.log(metrics.append(place | advance.metrics))
+                if wanted := config.wandb.transcripts:
+                    shown = advance.episodes[:: max(1, len(advance.episodes) // wanted)][:wanted]
+                    dashboard.transcripts(metrics.rows, [transcript_of(episode) for episode in shown])
+                show(stage.progress, _headline(advance.metrics))
+                bench.interruption.release()
+                if stage.progress == 1 or now - saved_at >= config.hardware.save_seconds:
+                    save()
+                    saved_at = now
+    except asyncio.CancelledError:
+        if not bench.interruption.held:
+            save()
+        raise
+    finally:
+        await stage.close()
+    if kind == "star":
+        write_model(folder.traces_path / f"{index + 1:02}.json", stage.state)
+    return stage.report()
+
+
+def _build_stage(bench: Workbench, folder: RunFolder, saved: str | None) -> Stage:
+    """A new stage inherits the budget's multiplier, or the traces, of the last stage of its kind."""
+    if bench.config.schedule[bench.stage_index] == "grpo":
+        if saved:
+            return Grpo(bench, GrpoState.model_validate_json(saved))
+        multipliers = [record.counts["multiplier"] for record in folder.records() if "multiplier" in record.counts]
+        return Grpo(bench, GrpoState(multiplier=multipliers[-1] if multipliers else 0.0))
+    if saved:
+        return Star(bench, StarState.model_validate_json(saved))
+    earlier = (folder.traces_path / f"{number:02}.json" for number in range(bench.stage_index, 0, -1))
+    traces = next((read_model(path, StarState).traces for path in earlier if path.exists()), [])
+    return Star(bench, StarState(traces=traces, inherited=len(traces)))
+
+
+def _headline(metrics: Metrics) -> str:
+    key = next((key for key in ("reward", "traces", "loss") if metrics.get(key) is not None), None)
+    return f"{key} {metrics[key]:.3g}" if key else ""
