@@ -1,8 +1,15 @@
 """Matrix products with frozen weights, by the fastest route that the device has."""
 
+import os
+
 import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
+
+# oneDNN and torch each keep the compiled kernels of 1,024 shapes, which is over a gigabyte. One pass needs far fewer,
+# and the next has other shapes. Both read these at the first product.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "192")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "192")
 
 LINEAR_LAYERS = (nn.Linear, Conv1D)
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
