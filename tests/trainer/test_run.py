@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import threading
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,9 +10,12 @@ import pytest
 from tiny_models import source_of, stock_logprobs, stock_model
 
 from weightloop.rollouts.agent import Agent
+from weightloop.rollouts.embedded.runners import TreeRunner
 from weightloop.rollouts.embedded.weights import AdaptedWeights
 from weightloop.rollouts.model.adapter import Adapter
 from weightloop.trainer import InputError, TrainingError, evaluate, evolve, load_config, read_log
+from weightloop.trainer.hardware import plan
+from weightloop.trainer.hardware.placement import Placement
 from weightloop.trainer.learner.learner import Learner
 from weightloop.trainer.lineage.checkpoints import find_checkpoint
 from weightloop.trainer.lineage.folder import RunFolder
@@ -43,6 +47,7 @@ def test_the_toy_task_is_learnt_and_the_gate_accepts_it(toy_run):
 
 def test_the_sampler_gap_is_logged_on_every_grpo_step(toy_run):
     rows = metrics(toy_run.run)
+    assert {row["lag"] for row in rows if row["kind"] == "grpo"} == {0}
     assert [row["step"] for row in rows] == list(range(1, len(rows) + 1))
     gaps = [row["sampler_gap"] for row in rows if row["kind"] == "grpo"]
     assert len(gaps) == 24
@@ -133,6 +138,44 @@ def test_a_sampler_that_ignores_the_adapter_stops_the_run(toy_job, tmp_path, mon
     with pytest.raises(TrainingError, match="not this policy's"):
         run(toy_job, tmp_path, f"stages=[{stage}]")
     assert read_log(tmp_path).checkpoints == []
+
+
+@pytest.fixture
+def lag_of_two(monkeypatch):
+    """Users get a lag only with vLLM, but the loop is the same."""
+    monkeypatch.setattr(plan, "place", lambda *_: Placement("embedded", [], [], lag=2))
+
+
+def test_sampling_goes_on_during_updates_with_a_bounded_lag(toy_job, tmp_path, monkeypatch, lag_of_two):
+    sampled, overlapped = threading.Event(), []
+    advance, step = TreeRunner.advance, Learner.step
+
+    def spy_on_sampling(self, rows):
+        sampled.set()
+        advance(self, rows)
+
+    def spy_on_update(self, samples, *arguments, **options):
+        if options.get("lagged") and not any(overlapped):
+            sampled.clear()
+            overlapped.append(sampled.wait(2))
+        return step(self, samples, *arguments, **options)
+
+    monkeypatch.setattr(TreeRunner, "advance", spy_on_sampling)
+    monkeypatch.setattr(Learner, "step", spy_on_update)
+    summary = run(toy_job, tmp_path)
+    rows = [row for row in metrics(tmp_path) if row["kind"] == "grpo"]
+    assert [row["lag"] for row in rows] == [0, 1] + [2] * 22
+    assert max(row["sampler_gap"] for row in rows) < 1e-4
+    assert any(overlapped)
+    assert summary.test.after > 0.6
+
+
+def test_a_lag_does_not_hide_a_stale_sampler(toy_job, tmp_path, monkeypatch, lag_of_two):
+    switch = AdaptedWeights.switch
+    monkeypatch.setattr(AdaptedWeights, "switch", lambda self, adapter: switch(self, None))
+    with pytest.raises(TrainingError, match="not this policy's"):
+        run(toy_job, tmp_path, "stages=[grpo]")
+    assert len(metrics(tmp_path)) < 24
 
 
 def test_a_broken_verifier_stops_the_run(toy_job, tmp_path, monkeypatch):

@@ -1,7 +1,6 @@
 """What `check` says about hardware: each GPU's job, whether it has the memory, and how to launch."""
 
 import shlex
-import socket
 from pathlib import Path
 from typing import Any
 
@@ -78,12 +77,4 @@ def launch_command(hardware: HardwareSettings, arguments: list[str]) -> str:
     if hardware.ranks == 1:
         return shlex.join(["weightloop", "evolve", *arguments])
     launcher = ["accelerate", "launch", "--config_file", str(launch_file), "--num_processes", str(hardware.ranks)]
-    return shlex.join(
-        [*launcher, "--main_process_port", str(_free_port()), "-m", "weightloop.trainer", "evolve", *arguments]
-    )
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    return shlex.join([*launcher, "-m", "weightloop.trainer", "evolve", *arguments])
