@@ -123,7 +123,8 @@ async def _serve(arguments):
     model = arguments[arguments.index("serve") + 1]
     socket = next(word for word in arguments if word.startswith("--uds=")).removeprefix("--uds=")
     # A worker that neither watches its parent nor stays in its process group.
-    worker = subprocess.Popen(["sleep", "600"], start_new_session=True)
+    deaf = "trap '' TERM; " if Path(model, "deaf").exists() else ""
+    worker = subprocess.Popen(["sh", "-c", f"{deaf}exec sleep 600"], start_new_session=True)
     environment = sorted(os.environ), os.environ["CUDA_VISIBLE_DEVICES"]
     report({"path": "start", "pids": [os.getpid(), worker.pid], "arguments": arguments, "environment": environment})
     if Path(model, "broken").exists():

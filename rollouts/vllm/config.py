@@ -130,14 +130,16 @@ def find_interpreter(settings: VllmSettings) -> Path:
     """The Python to start servers with. Takes a moment, and refuses one without a vLLM that is new enough."""
     python = shutil.which(Path(settings.python).expanduser()) if settings.python else sys.executable
     if python is None:
-        raise InputError(f"vllm.python: {settings.python} is not a program. Give the path of an environment's python.")
+        raise InputError(
+            f"hardware.vllm.python: {settings.python} is not a program. Give the path of an environment's python."
+        )
     question = "from importlib.metadata import version; print(version('vllm'))"
     answer = subprocess.run([python, "-P", "-c", question], capture_output=True, text=True, stdin=subprocess.DEVNULL)
     version = answer.stdout.split()[-1:]
     if answer.returncode or not version:
         raise InputError(
-            f"{python} has no vLLM. Install weightloop's `vllm` extra, or set vllm.python to the Python "
-            "(3.11 or newer) of an environment that has it."
+            f"{python} has no vLLM. Install weightloop's `vllm` extra, or set hardware.vllm.python to the "
+            "Python (3.11 or newer) of an environment that has it."
         )
     if Version(version[0]).release < Version(OLDEST_VERSION).release:
         raise InputError(f"{python} has vLLM {version[0]}. Upgrade it to {OLDEST_VERSION} or newer.")

@@ -103,6 +103,7 @@ def device_groups(devices: list[str], tensor_parallel: int) -> list[list[str]]:
     """The devices of each server."""
     if (len(devices) or 1) % tensor_parallel:
         raise InputError(
-            f"vllm.tensor_parallel is {tensor_parallel}, which does not divide the {len(devices)} GPUs for generation."
+            f"hardware.vllm.tensor_parallel is {tensor_parallel}, "
+            f"which does not divide the {len(devices)} GPUs for generation."
         )
     return [devices[start : start + tensor_parallel] for start in range(0, len(devices) or 1, tensor_parallel)]

@@ -16,7 +16,6 @@ from contextlib import suppress
 import psutil
 
 _POLL_SECONDS = 0.1
-# Time for vLLM to remove its shared memory.
 _GRACE_SECONDS = 5
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -43,11 +42,14 @@ def guard(parent: int, command: list[str]) -> int:
 
 
 def _kill_descendants() -> None:
+    # Python's resource tracker ignores SIGTERM, and removes the workers' shared memory once they are gone.
+    ending = signal.SIGTERM
     while descendants := psutil.Process().children(recursive=True):
         for process in descendants:
             with suppress(psutil.NoSuchProcess):
-                process.kill()
-        psutil.wait_procs(descendants, timeout=1)
+                process.send_signal(ending)
+        psutil.wait_procs(descendants, timeout=_GRACE_SECONDS)
+        ending = signal.SIGKILL
 
 
 if __name__ == "__main__":

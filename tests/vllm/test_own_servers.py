@@ -180,6 +180,7 @@ async def test_a_failed_start_or_restart_is_an_os_error_with_the_end_of_the_log(
 
 
 def test_a_server_and_its_workers_die_when_we_get_sigkill(model, events, tmp_path):
+    (model / "deaf").touch()
     program = f"""
 import asyncio, pathlib, tiny_models, vllm_support
 from weightloop.rollouts.vllm.config import VllmSettings
