@@ -75,8 +75,6 @@ def inspect_model(name: str, revision: str | None, precision: str, device: torch
     except (OSError, ValueError) as error:
         reason = str(error).strip().splitlines()[0]
         raise InputError(f"The model {name} cannot be loaded. Give a Hub name or a folder. ({reason})") from error
-    if tokenizer.chat_template is None:
-        raise InputError(f"{name} has no chat template. Use the instruction-tuned version of the model.")
     generation = GenerationConfig.from_model_config(config)
     with suppress(OSError):  # The file is optional.
         generation = GenerationConfig.from_pretrained(name, revision=revision)

@@ -88,7 +88,7 @@ def check(config: ConfigName, overrides: Overrides = None, as_json: AsJson = Fal
 def doctor(config: ConfigName = "quickstart", overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Test a config's model, engine and ranks on this hardware. Launch it as you would `evolve`."""
     with _stdout_to_stderr():
-        diagnosis = api.doctor(load_config(config, overrides or ()))
+        diagnosis = api.doctor(load_config(config, ["tasks.path=unread", *(overrides or ())]))
     if diagnosis is not None:
         _show(diagnosis, "\n".join(f"{test.status:8}{test.name}: {test.detail}" for test in diagnosis.tests), as_json)
         raise typer.Exit(0 if diagnosis.ok else 1)
