@@ -8,23 +8,32 @@ from ..rollouts.model.adapter import Adapter
 from .credit.samples import policy_sample
 from .learner.gap import require_small_gap
 from .learner.interface import Learning
+from .learner.sample import Sample
 
-_EPISODES = 6
+# Enough tokens that rounding on a few cannot lift the mean, and few enough to cost little.
+_TOKENS = 200
+MAX_EPISODES = 16
 
 
 def confirm_sampler(
     learner: Learning, episodes: Sequence[Episode], adapter: Adapter | None, temperature: float
 ) -> float:
+    gap = sampler_gap(learner, episodes, adapter, temperature)
+    require_small_gap(gap, learner.dtype)
+    return gap
+
+
+def sampler_gap(learner: Learning, episodes: Sequence[Episode], adapter: Adapter | None, temperature: float) -> float:
     """Score a few episodes under the adapter that they were sampled from, and return the gap in nats a token."""
     sampled = [episode for episode in episodes if episode.generated_tokens]
-    chosen = sampled[:: max(1, len(sampled) // _EPISODES)][:_EPISODES]
-    samples = [policy_sample(episode, [0.0] * len(episode.steps)) for episode in chosen]
+    samples: list[Sample] = []
+    for episode in sampled[:: max(1, len(sampled) // MAX_EPISODES)][:MAX_EPISODES]:
+        if sum(len(sample.positions) for sample in samples) < _TOKENS:
+            samples.append(policy_sample(episode, [0.0] * len(episode.steps)))
     scores = learner.logprobs(samples, adapter, temperature) if samples else []
     gaps = [
         abs(ours - theirs)
         for sample, logprobs in zip(samples, scores, strict=True)
         for ours, theirs in zip(logprobs, sample.sampler_logprobs or (), strict=True)
     ]
-    gap = fmean(gaps) if gaps else 0.0
-    require_small_gap(gap, learner.dtype)
-    return gap
+    return fmean(gaps) if gaps else 0.0

@@ -9,7 +9,7 @@ from ..rollouts.embedded.weights import version_of
 from ..rollouts.model.adapter import Adapter
 from ..verifiers.base import derive_seed
 from .actor import Actor
-from .agreement import confirm_sampler
+from .agreement import MAX_EPISODES, confirm_sampler
 from .config import Config
 from .data import Data
 from .evaluation import Evaluation, evaluate_policy
@@ -29,8 +29,6 @@ from .stages.stage import Workbench
 from .tracking.dashboard import Dashboard
 from .tracking.metrics import MetricsFile
 from .training import train
-
-_CONFIRMING_TASKS = 6
 
 
 class Run:
@@ -109,7 +107,7 @@ class Run:
 
     async def _confirm_sampler(self, candidate: Adapter) -> None:
         """The gate's evidence is only as good as the sampler's copy of the candidate."""
-        episodes = await self._actor.attempt(self._data.splits["train"][:_CONFIRMING_TASKS], candidate, 1, 1.0, seed=0)
+        episodes = await self._actor.attempt(self._data.splits["train"][:MAX_EPISODES], candidate, 1, 1.0, seed=0)
         async with self._actor.engine.paused():
             confirm_sampler(self._learner(), episodes, candidate, 1.0)
 
