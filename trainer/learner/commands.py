@@ -11,12 +11,10 @@ import threading
 from collections.abc import Sequence
 from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
-from functools import cached_property
 from traceback import format_exc
 from typing import Any
 
 import torch
-from accelerate import PartialState
 from torch import distributed
 
 from ...rollouts.model.adapter import Adapter
@@ -26,7 +24,7 @@ from ..config import LoraSettings
 from ..errors import TrainingError
 from .bell import Listener, Ringer
 from .environment import rank
-from .group import join_group
+from .group import join_group, own_device
 from .interface import Update
 from .learner import Learner
 from .passes import StrandedError
@@ -36,8 +34,7 @@ _BUILD = "build"
 
 
 def build_learner(source: ModelSource, lora: LoraSettings, seed: int, pack_tokens: int | None) -> Learner:
-    group = join_group()
-    return Learner(replace(source, device=group.device) if rank() else source, lora, group, seed, pack_tokens)
+    return Learner(replace(source, device=own_device()) if rank() else source, lora, join_group(), seed, pack_tokens)
 
 
 class _Member:
@@ -48,7 +45,7 @@ class _Member:
 
     def take_part(self, *command: Any) -> Any:
         """Rank 0 gives the command, and the others get it here."""
-        device = join_group().device
+        device = own_device()
         # The current device belongs to the thread, and collectives on objects use it.
         with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
             message = [command]
@@ -69,18 +66,20 @@ class Commander:
         self._ringer = Ringer()
         self._member = _Member()
         self._lock = threading.RLock()
+        self._assembled = False
         self._failure: str | None = None
 
-    @cached_property
-    def group(self) -> PartialState:
-        """The first ring is the call to join."""
+    def assemble(self) -> None:
+        """The first ring is the call to join the process group."""
         with self._lock:
-            self._ring()
-            return join_group()
+            if not self._assembled:
+                self._ring()
+                join_group()
+                self._assembled = True
 
     def call(self, name: str, *arguments: Any, **options: Any) -> Any:
         with self._lock:
-            _ = self.group
+            self.assemble()
             self._ring()
             try:
                 return self._member.take_part(name, arguments, options)

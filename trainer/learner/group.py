@@ -3,6 +3,7 @@
 import os
 import sys
 from datetime import timedelta
+from typing import Any
 
 import torch
 from accelerate import DeepSpeedPlugin, PartialState
@@ -26,6 +27,11 @@ def join_group() -> PartialState:
     if cpu and parse_flag_from_env("ACCELERATE_USE_DEEPSPEED"):
         os.environ.setdefault("DS_ACCELERATOR", "cpu")
     return PartialState(cpu=cpu, timeout=COLLECTIVE_TIMEOUT)
+
+
+def own_device() -> torch.device:
+    device: Any = join_group().device
+    return device
 
 
 def zero_stage() -> int:

@@ -32,9 +32,11 @@ class Ranks:
     @property
     def device(self) -> "torch.device":
         """Rank 0's."""
-        from .group import join_group
+        from .group import own_device
 
-        return (self._commander.group if self._commander else join_group()).device
+        if self._commander:
+            self._commander.assemble()
+        return own_device()
 
     def learner(
         self, source: "ModelSource", lora: LoraSettings, seed: int, pack_tokens: int | None = None

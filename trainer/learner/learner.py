@@ -58,7 +58,7 @@ class Learner(Learning):
         self.model.peft_config["default"].revision = source.revision
         self._config = json.loads(json.dumps(self.model.peft_config["default"].to_dict(), default=sorted))
         self._config["inference_mode"] = True
-        trained = get_peft_model_state_dict(
+        trained: Any = get_peft_model_state_dict(
             self.model, dict(self.model.named_parameters()), save_embedding_layers=False
         )
         if stage:
@@ -91,7 +91,7 @@ class Learner(Learning):
     def logprobs(self, samples: Sequence[Sample], adapter: Adapter | None, temperature: float) -> list[list[float]]:
         current = self.adapter()
         self._use(adapter)
-        # Not `finally`: after one rank's own failure, the others would not join in the collectives that restoring takes.
+        # Not `finally`: restoring can take collectives, which the others would not join after one rank's own failure.
         try:
             logprobs = self._passes.run(samples, [temperature] * len(samples), None).logprobs
         except TrainingError:

@@ -35,10 +35,11 @@ class ClippedAdamW(torch.optim.AdamW):
                 self.state[parameter] = {"step": parameter.new_zeros(()), **moments}
         if self._learning_rate is None:
             return
-        norm = nn.utils.get_total_norm([parameter.grad for parameter in group["params"] if parameter.grad is not None])
+        # On a CPU, torch's `norm` of a tensor as long as a shard is wrong in the fourth digit; its `sum` is not.
+        squares = torch.stack([p.grad.square().sum() for p in group["params"] if p.grad is not None]).sum()
         if self._sharded:
-            distributed.all_reduce(norm.square_())
-            norm.sqrt_()
+            distributed.all_reduce(squares)
+        norm = squares.sqrt()
         self._gradient_norm = norm.item()
         if math.isfinite(self._gradient_norm):
             nn.utils.clip_grads_with_norm_(group["params"], _MAX_GRADIENT_NORM, norm)

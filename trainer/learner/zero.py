@@ -5,6 +5,7 @@ DeepSpeed is told that all is fp32, so that it casts nothing: the adapter stays 
 
 import logging
 import sys
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
 from typing import Any
@@ -124,12 +125,15 @@ def _shard_weights(scorer: _Scorer, config: dict[str, Any], device: torch.device
             utils.set_z3_leaf_module(module, True)
         for name, buffer in module.named_buffers(recurse=False):
             setattr(module, name, buffer.to(device))
+    # DeepSpeed takes a layer's gradients when its input's is found, and too early if the input needs none.
+    scorer.model.enable_input_require_grads()
     deepspeed.zero.Init(module=scorer, config_dict_or_path=config, dtype=torch.float32)
     deepspeed.zero.register_external_parameter(scorer, scorer.model.get_output_embeddings().weight)
 
 
 def _keep_deepspeed_quiet() -> None:
     """It logs to standard output, and on a CPU it would first compile an extension that only inference uses."""
+    warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+_tensor` is deprecated", FutureWarning)
     utils.logger.setLevel(logging.ERROR)
     for handler in utils.logger.handlers:
         if isinstance(handler, logging.StreamHandler):
