@@ -6,7 +6,7 @@ from statistics import fmean
 from ..rollouts.episode import Episode
 from ..rollouts.model.adapter import Adapter
 from .credit.samples import policy_sample
-from .learner.gap import require_small_gap
+from .learner.gap import gap_limit, require_small_gap
 from .learner.interface import Learning
 from .learner.sample import Sample
 
@@ -16,10 +16,10 @@ MAX_EPISODES = 16
 
 
 def confirm_sampler(
-    learner: Learning, episodes: Sequence[Episode], adapter: Adapter | None, temperature: float
+    learner: Learning, episodes: Sequence[Episode], adapter: Adapter | None, temperature: float, limit: float | None
 ) -> float:
     gap = sampler_gap(learner, episodes, adapter, temperature)
-    require_small_gap(gap, learner.dtype)
+    require_small_gap(gap, gap_limit(learner.dtype, limit))
     return gap
 
 

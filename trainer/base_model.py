@@ -77,7 +77,7 @@ def inspect_model(name: str, revision: str | None, precision: str, device: torch
         raise InputError(f"The model {name} cannot be loaded. Give a Hub name or a folder. ({reason})") from error
     generation = GenerationConfig.from_model_config(config)
     with suppress(OSError):  # The file is optional.
-        generation = GenerationConfig.from_pretrained(name, revision=revision)
+        generation = GenerationConfig.from_pretrained(name, revision=revision or "main")
     return BaseModelInfo(
         ModelSource(name, revision, device, choose_dtype(precision, device)),
         ChatFormat(tokenizer, _as_ids(generation.eos_token_id)),

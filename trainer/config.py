@@ -1,6 +1,6 @@
 """A run's settings. Importing this loads no heavy library."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -12,6 +12,7 @@ from .hardware.config import HardwareSettings
 from .tracking.config import WandbSettings
 
 StageName = Literal["star", "grpo"]
+Temperature = Annotated[float, Field(ge=0.01, le=2)]  # What every engine can sample at.
 
 
 class LoraSettings(Settings):
@@ -25,8 +26,8 @@ class StarSettings(Settings):
     tasks: PositiveInt = 256
     """Tried in each pass."""
     samples: PositiveInt = 2
-    temperature: PositiveFloat = 0.7
-    hint: str | None = Field("Hint: the correct answer is {reference}", pattern=r"\{(reference|solution)\}")
+    temperature: Temperature = 0.7
+    hint: str | None = Field(default="Hint: the correct answer is {reference}", pattern=r"\{(reference|solution)\}")
     """Added to the question where every attempt failed; None turns rationalization off."""
     traces_per_task: PositiveInt = 1
     epochs: PositiveInt = 1
@@ -38,8 +39,8 @@ class GrpoSettings(Settings):
     steps: PositiveInt = 50
     tasks: PositiveInt = 8
     """Groups wanted in each step."""
-    samples: int = Field(8, ge=2)
-    temperature: PositiveFloat = 1.0
+    samples: int = Field(default=8, ge=2)
+    temperature: Temperature = 1.0
     learning_rate: PositiveFloat = 1e-4
     updates: PositiveInt = 1
     """On each step's samples; the clip bounds those after the first."""

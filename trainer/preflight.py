@@ -3,6 +3,7 @@
 from math import inf, isfinite
 from typing import TYPE_CHECKING
 
+from ..rollouts.vllm.config import find_interpreter
 from ..verifiers.base import InputError
 from .config import Config
 from .data import Data, count_groups
@@ -40,8 +41,11 @@ def report(config: Config, data: Data, base: "BaseModelInfo", placement: Placeme
     from .gate.statistics import smallest_gain
     from .hardware.plan import plan_gpus
 
+    vllm = config.hardware.vllm
+    if placement.engine == "vllm" and vllm.python:
+        find_interpreter(vllm)
     lengths = {name: base.prompt_lengths(config.agent, tasks) for name, tasks in data.splits.items()}
-    limit = min(base.context_length or inf, config.hardware.vllm.max_model_len or inf)
+    limit = min(base.context_length or inf, vllm.max_model_len or inf)
     if min(lengths["train"]) >= limit:
         raise InputError(f"Every prompt fills the {limit} tokens of {config.model}'s context. Shorten the prompts.")
     provable = smallest_gain(count_groups(data.splits["gate"]), config.alpha)

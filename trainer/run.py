@@ -109,7 +109,7 @@ class Run:
         """The gate's evidence is only as good as the sampler's copy of the candidate."""
         episodes = await self._actor.attempt(self._data.splits["train"][:MAX_EPISODES], candidate, 1, 1.0, seed=0)
         async with self._actor.engine.paused():
-            confirm_sampler(self._learner(), episodes, candidate, 1.0)
+            confirm_sampler(self._learner(), episodes, candidate, 1.0, self._config.hardware.max_sampler_gap)
 
     def _adapter_of(self, record: Record | None) -> Adapter | None:
         return checkpoint_in(self._folder, record).load_adapter()

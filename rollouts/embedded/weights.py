@@ -49,7 +49,7 @@ class AdaptedWeights:
 
     def __init__(self, model: Any, merge: bool | None = None) -> None:
         if merge is None:
-            merge = 4 * model.get_memory_footprint() < free_memory(model.device)
+            merge = 4 * int(model.get_memory_footprint()) < free_memory(model.device)
         head = model.get_output_embeddings()
         self._layers: dict[str, _AdaptedForward] = {}
         for name, layer in model.named_modules():

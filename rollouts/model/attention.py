@@ -184,7 +184,7 @@ def tree_attention(
     softcap: float | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
-    _, heads, _, channels = query.shape
+    heads, channels = query.shape[1], query.shape[3]
     key_heads = key.shape[1]
     repeats = heads // key_heads
     entries = torch.stack((key[0].transpose(0, 1), value[0].transpose(0, 1)), dim=1)

@@ -96,7 +96,7 @@ def on_one_model(learner, adapter, saved):
     results["saved"] = learner.adapter(), learner.optimizer_state()
 
     learner.load(*saved or results["saved"])
-    learner.step(samples, 1e-3, temperature=TEMPERATURE, lagged=True)
+    learner.step(samples, 1e-3, temperature=TEMPERATURE, max_gap=float("inf"))
     results["resumed"] = learner.adapter(), learner.optimizer_state()
 
     if not zero_stage():

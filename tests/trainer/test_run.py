@@ -1,6 +1,7 @@
 """The whole loop on the toy job."""
 
 import json
+import math
 import shutil
 import threading
 from dataclasses import replace
@@ -155,7 +156,7 @@ def test_sampling_goes_on_during_updates_with_a_bounded_lag(toy_job, tmp_path, m
         advance(self, rows)
 
     def spy_on_update(self, samples, *arguments, **options):
-        if options.get("lagged") and not any(overlapped):
+        if options.get("max_gap") == math.inf and not any(overlapped):
             sampled.clear()
             overlapped.append(sampled.wait(2))
         return step(self, samples, *arguments, **options)

@@ -17,7 +17,7 @@ from ...verifiers.sqlite import QueryError, run_query
 from ..base_model import inspect_model
 from ..config import Config
 from ..errors import TrainingError
-from ..learner.gap import MAX_SAMPLER_GAP
+from ..learner.gap import gap_limit
 from ..learner.interface import Learning
 from ..learner.launch import Ranks, local_world_size, world_size
 from ..learner.sample import Sample
@@ -38,6 +38,7 @@ class _Bench:
     chat: ChatFormat
     engine: Engine
     learner: Learning
+    gap_limit: float
 
     async def sample(self, adapter: Adapter | None, temperature: float = _TEMPERATURE) -> list[Sample]:
         async def one(seed: int, text: str) -> Sample:
@@ -56,7 +57,7 @@ class _Bench:
         return fmean(abs(ours - theirs) for pair in pairs for ours, theirs in pair)
 
     async def logprob_gap(self) -> Finding:
-        gap, limit = await self.gap(await self.sample(None), None), MAX_SAMPLER_GAP[self.learner.dtype]
+        gap, limit = await self.gap(await self.sample(None), None), self.gap_limit
         return gap <= limit, f"sampler and learner differ by {gap:.2g} nats a token; a run stops above {limit}"
 
     async def collectives(self) -> Finding:
@@ -75,7 +76,7 @@ class _Bench:
 
     async def adapter_sync(self) -> Finding:
         """Train away from the base's own answers until the adapter is unmistakable, then sample from it."""
-        limit = MAX_SAMPLER_GAP[self.learner.dtype]
+        limit = self.gap_limit
         before, adapter = await self.sample(None), None
         for _ in range(_MAX_STEPS):
             async with self.engine.paused():
@@ -90,9 +91,7 @@ class _Bench:
     async def sleep_and_wake(self) -> Finding:
         before = await self.sample(None)
         gaps = [await self.gap(before, None), await self.gap(await self.sample(None), None)]
-        return max(gaps) <= MAX_SAMPLER_GAP[
-            self.learner.dtype
-        ], f"the gap is {gaps[0]:.2g} before and {gaps[1]:.2g} after"
+        return max(gaps) <= self.gap_limit, f"the gap is {gaps[0]:.2g} before and {gaps[1]:.2g} after"
 
 
 def _imitated(sample: Sample, weight: float = 1.0) -> Sample:
@@ -134,7 +133,8 @@ async def diagnose(config: Config, ranks: Ranks, progress: Progress) -> Diagnosi
     with tempfile.TemporaryDirectory() as scratch:
         await run("sandbox", lambda: _sandbox(Path(scratch)))
         async with base.open_engine(config, placement, Path(scratch), config.lora.rank) as engine:
-            bench = _Bench(base.chat, engine, ranks.learner(base.source, config.lora, 0, 1))
+            learner = ranks.learner(base.source, config.lora, seed=0, pack_tokens=1)
+            bench = _Bench(base.chat, engine, learner, gap_limit(learner.dtype, config.hardware.max_sampler_gap))
             await run(f"log-prob gap in {str(base.source.dtype).removeprefix('torch.')}", bench.logprob_gap)
             await run("collectives", bench.collectives)
             await run("adapter sync", bench.adapter_sync)

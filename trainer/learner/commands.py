@@ -148,6 +148,7 @@ def obey() -> None:
             for _ in rings:
                 with suppress(InputError, TrainingError):
                     member.take_part()
+                torch.cuda.empty_cache()  # A vLLM server may be about to wake on this GPU.
         except Exception as error:
             if isinstance(error, RuntimeError) and listener.leader_is_gone():
                 return

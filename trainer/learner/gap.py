@@ -4,14 +4,19 @@ import torch
 
 from ..errors import TrainingError
 
-# The mean difference in nats a token beyond which samples are taken to be another policy's.
-MAX_SAMPLER_GAP = {torch.float32: 0.01, torch.bfloat16: 0.15}
+# The mean difference in nats a token beyond which samples are taken to be another policy's. Each lies between what
+# rounding and what a stale adapter were measured to give: see docs/benchmarks.md.
+_DEFAULT_LIMITS = {torch.float32: 0.002, torch.bfloat16: 0.07}
 
 
-def require_small_gap(gap: float, dtype: torch.dtype) -> None:
-    if not gap <= MAX_SAMPLER_GAP[dtype]:
+def gap_limit(dtype: torch.dtype, chosen: float | None) -> float:
+    return chosen or _DEFAULT_LIMITS[dtype]
+
+
+def require_small_gap(gap: float, limit: float) -> None:
+    if not gap <= limit:
         raise TrainingError(
-            f"The sampler's log-probs differ from the learner's by {gap:.3g} nats a token (the limit is "
-            f"{MAX_SAMPLER_GAP[dtype]}), so the samples are not this policy's. If the run is in bf16, try "
-            "hardware.precision=fp32."
+            f"The sampler's log-probs differ from the learner's by {gap:.3g} nats a token (the limit is {limit}), so "
+            "the samples are not this policy's. Run `weightloop doctor`: if it finds a gap near this one on the base "
+            "model too, the cause is rounding, and you may raise hardware.max_sampler_gap."
         )

@@ -47,10 +47,10 @@ class Learning(Protocol):
         temperature: float = 1.0,
         kl_weight: float = 0.0,
         updates: int = 1,
-        lagged: bool = False,
+        max_gap: float | None = None,
     ) -> Update:
         """Update the adapter `updates` times on the same samples, and report on the first time.
 
-        Samples that are `lagged` came from earlier weights, so their gap is reported and stops nothing.
+        A sampler gap over `max_gap`, or over the default for the precision, stops it before any change.
         """
         ...

@@ -19,7 +19,7 @@ from ...rollouts.model.loading import ModelSource, default_pack_tokens, supports
 from ...verifiers.base import InputError
 from ..config import LoraSettings
 from ..errors import TrainingError
-from .gap import require_small_gap
+from .gap import gap_limit, require_small_gap
 from .group import zero_stage
 from .interface import Learning, Update
 from .lora import add_lora
@@ -108,11 +108,11 @@ class Learner(Learning):
         temperature: float = 1.0,
         kl_weight: float = 0.0,
         updates: int = 1,
-        lagged: bool = False,
+        max_gap: float | None = None,
     ) -> Update:
         first = self.backward(samples, temperature, kl_weight)
-        if first.sampler_gap is not None and not lagged:
-            require_small_gap(first.sampler_gap, self.dtype)
+        if first.sampler_gap is not None:
+            require_small_gap(first.sampler_gap, gap_limit(self.dtype, max_gap))
         norm = self._apply_gradients(learning_rate)
         for _ in range(updates - 1):
             self.backward(samples, temperature, kl_weight, first.logprobs)

@@ -4,7 +4,7 @@ import asyncio
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from math import ceil
+from math import ceil, inf
 from statistics import fmean
 
 from pydantic import BaseModel
@@ -108,10 +108,13 @@ class Grpo:
     def _learn(self, batch: _Batch, samples: list[Sample]) -> Metrics:
         bench, settings = self._bench, self._settings
         lagged = batch.drawn_at != self.state.steps
+        max_gap = bench.config.hardware.max_sampler_gap
         metrics: Metrics = {}
         if lagged or not samples:
             # The update's own gap would include what the policy has learnt since, which is no fault.
-            metrics["sampler_gap"] = confirm_sampler(bench.learner, batch.episodes, batch.adapter, settings.temperature)
+            metrics["sampler_gap"] = confirm_sampler(
+                bench.learner, batch.episodes, batch.adapter, settings.temperature, max_gap
+            )
         if not samples:
             return metrics
         rate = decayed(settings.learning_rate, self.progress)
@@ -121,7 +124,7 @@ class Grpo:
             temperature=settings.temperature,
             kl_weight=settings.kl_weight,
             updates=settings.updates,
-            lagged=lagged,
+            max_gap=inf if lagged else max_gap,
         )
         return asdict(update) | {"learning_rate": rate} | metrics
 

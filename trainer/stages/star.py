@@ -84,7 +84,10 @@ class Star:
         retries = await attempt([t for t in tasks if t.id not in solved], settings.hint) if settings.hint else []
         has_tools = bool(bench.config.agent.tools)
         hinted = [e for e in retries if e.verdict.status == "passed" and shows_its_work(e, has_tools)]
-        gap = await bench.on_learner(lambda: confirm_sampler(bench.learner, attempts, adapter, settings.temperature))
+        limit = bench.config.hardware.max_sampler_gap
+        gap = await bench.on_learner(
+            lambda: confirm_sampler(bench.learner, attempts, adapter, settings.temperature, limit)
+        )
         earlier = len(state.traces)
         state.traces += self._traces(own, hinted=False) + self._traces(hinted, hinted=True)
         state.batches = self._batches(earlier)
