@@ -12,6 +12,7 @@ from .text import printable
 
 Show = Callable[[float, str], None]
 _LOG_SECONDS = 15
+_SETTLED_SHARE, _SETTLED_SECONDS = 0.1, 60
 
 
 class Progress:
@@ -45,7 +46,8 @@ class Progress:
         def show(share: float, detail: str) -> None:
             nonlocal logged
             now = time.monotonic()
-            if share > resumed_at:
+            # Episodes of one batch end together, so the first few say little about the rest.
+            if share - resumed_at >= _SETTLED_SHARE or (share > resumed_at and now - started > _SETTLED_SECONDS):
                 left = timedelta(seconds=round((now - started) * (1 - share) / (share - resumed_at)))
                 detail = f"{share:.0%}, {left} left; {detail}"
             self._bars.update(bar, completed=share, detail=detail)
