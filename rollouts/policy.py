@@ -1,5 +1,6 @@
 """What is needed to act: a base model, an optional adapter, and the agent around them."""
 
+import hashlib
 import json
 from pathlib import Path
 from typing import Any
@@ -9,15 +10,34 @@ from .config import AgentConfig
 
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
+_MODEL_SUFFIXES = (".safetensors", ".bin", ".json", ".jinja", ".model")
+_BLOCK, _BLOCKS = 1 << 16, 256
 
 
 class Policy(Settings):
     model: str
     """A Hub name or a folder."""
     revision: str | None = None
+    model_hash: str | None = None
+    """Of a folder's files, which have no revision."""
     adapter_version: str | None = None
     """The hash of the adapter's weights; None for the base model."""
     agent: AgentConfig
+
+
+def model_hash(model: str) -> str | None:
+    """None for a Hub name. Large files are sampled, since any training changes weights all through them."""
+    if not Path(model).is_dir():
+        return None
+    content = hashlib.sha256()
+    for path in sorted(path for path in Path(model).iterdir() if path.suffix in _MODEL_SUFFIXES and path.is_file()):
+        size = path.stat().st_size
+        content.update(f"{path.name} {size}".encode())
+        with path.open("rb") as file:
+            for start in range(0, size, max(_BLOCK, size // _BLOCKS)):
+                file.seek(start)
+                content.update(file.read(_BLOCK))
+    return content.hexdigest()[:16]
 
 
 def read_adapter_config(folder: Path) -> dict[str, Any]:

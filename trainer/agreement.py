@@ -12,7 +12,7 @@ from .learner.sample import Sample
 
 # Enough tokens that rounding on a few cannot lift the mean, and few enough to cost little.
 _TOKENS = 200
-MAX_EPISODES = 16
+_MAX_EPISODES = 16
 
 
 def confirm_sampler(
@@ -27,7 +27,7 @@ def sampler_gap(learner: Learning, episodes: Sequence[Episode], adapter: Adapter
     """Score a few episodes under the adapter that they were sampled from, and return the gap in nats a token."""
     sampled = [episode for episode in episodes if episode.generated_tokens]
     samples: list[Sample] = []
-    for episode in sampled[:: max(1, len(sampled) // MAX_EPISODES)][:MAX_EPISODES]:
+    for episode in sampled[:: max(1, len(sampled) // _MAX_EPISODES)][:_MAX_EPISODES]:
         if sum(len(sample.positions) for sample in samples) < _TOKENS:
             samples.append(policy_sample(episode, [0.0] * len(episode.steps)))
     scores = learner.logprobs(samples, adapter, temperature) if samples else []

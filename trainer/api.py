@@ -1,6 +1,7 @@
 """The jobs that the command line offers. Each checks its cheap inputs first, and only then imports torch."""
 
 import asyncio
+import signal
 import tempfile
 import time
 from collections.abc import Coroutine, Sequence
@@ -10,17 +11,17 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..rollouts.agent import Agent
-from ..rollouts.policy import Policy
+from ..rollouts.policy import Policy, model_hash
 from ..verifiers.base import InputError, derive_seed
 from ..verifiers.verifier import build_verifier
 from .config import Config
 from .data import load_data
 from .interruption import Interruption
 from .learner.launch import Ranks, lead_ranks, local_world_size, rank, serve_commands
-from .lineage.checkpoints import Checkpoint, find_checkpoint
+from .lineage.checkpoints import Checkpoint, find_checkpoint, save_checkpoint
 from .lineage.folder import RunFolder
 from .lineage.opening import open_run, require_same_run
-from .preflight import report, start_adapter, start_of
+from .preflight import report, resumed_start, start_adapter, start_of
 from .results import Accuracy, Check, Diagnosis, Summary
 from .tracking.progress import Progress
 
@@ -35,7 +36,8 @@ def evolve(config: Config, out: str | Path, *, progress: bool = True) -> Summary
     if rank():
         return serve_commands()
     with lead_ranks() as ranks:
-        return _run(_evolve(config, RunFolder(out), ranks, Progress(progress)))
+        interruption = Interruption()
+        return _run(_evolve(config, RunFolder(out), ranks, Progress(progress), interruption), interruption)
 
 
 def doctor(config: Config, *, progress: bool = True) -> Diagnosis | None:
@@ -62,45 +64,61 @@ def check(config: Config, arguments: Sequence[str] = ("CONFIG",)) -> Check:
     return _run(_check(config, list(arguments)))
 
 
-def _run(job: Coroutine[Any, Any, Result]) -> Result:
+def _run(job: Coroutine[Any, Any, Result], interruption: Interruption | None = None) -> Result:
     try:
         asyncio.get_running_loop()
     except RuntimeError:
         pass
-    else:  # A notebook's thread already has a loop.
+    else:  # A notebook's thread already has a loop, and gets the interrupt.
         with ThreadPoolExecutor(1) as thread:
-            return thread.submit(asyncio.run, job).result()
+            outcome = thread.submit(asyncio.run, job)
+            try:
+                return outcome.result()
+            except KeyboardInterrupt:
+                if interruption is None:
+                    raise
+                interruption.request(signal.SIGINT)
+                return outcome.result()
     return asyncio.run(job)
 
 
-async def _evolve(config: Config, folder: RunFolder, ranks: Ranks, progress: Progress) -> Summary:
+async def _evolve(
+    config: Config, folder: RunFolder, ranks: Ranks, progress: Progress, interruption: Interruption
+) -> Summary:
     started = time.monotonic()
     async with AsyncExitStack() as stack:
         verifier = stack.enter_context(closing(build_verifier(config.verifier)))
-        data = await load_data(config, verifier)
+        start = resumed_start(config, folder) if folder.exists else start_of(config)
+        data = await load_data(config, verifier, start.trained_on())
         data.require(*data.splits)
-        start, fingerprints = start_of(config), data.fingerprints()
+        fingerprints = data.fingerprints()
         stack.enter_context(folder.locked())
-        revision = start.revision
         if folder.exists:
             require_same_run(folder, config, fingerprints)
-            revision = folder.manifest().start.revision
 
         from .actor import Actor
         from .base_model import inspect_model
-        from .hardware.plan import actual_placement
+        from .hardware.plan import actual_placement, say_if_ranks_are_missing
         from .run import Run
         from .tracking.dashboard import Dashboard
 
-        base = inspect_model(config.model, revision, config.hardware.precision, ranks.device)
+        base = inspect_model(config.model, start.revision, config.hardware.precision, ranks.device)
         placement, gpu_memory = actual_placement(config.hardware, local_world_size())
         progress.say(report(config, data, base, placement, gpu_memory).describe())
+        say_if_ranks_are_missing(config.hardware, progress)
         adapter = start_adapter(start, config)
         version = adapter.version if adapter else None
-        policy = Policy(model=config.model, revision=base.source.revision, adapter_version=version, agent=config.agent)
-        open_run(folder, config, fingerprints, policy, adapter)
+        policy = Policy(
+            model=config.model,
+            revision=base.source.revision,
+            model_hash=model_hash(config.model),
+            adapter_version=version,
+            agent=config.agent,
+        )
+        open_run(folder, config, fingerprints, policy)
+        if adapter is not None:
+            save_checkpoint(folder.start_path, adapter, start.trained_on())
 
-        interruption = Interruption()
         stack.enter_context(interruption.listening())
         dashboard = stack.enter_context(Dashboard(config.wandb, folder, config.model_dump(mode="json"), progress.say))
         with progress.phase("Starting the engine"):
@@ -113,6 +131,7 @@ async def _evolve(config: Config, folder: RunFolder, ranks: Ranks, progress: Pro
                 base.source, config.lora, derive_seed(config.seed, "lora"), config.hardware.pack_tokens
             ),
             folder,
+            folder.cache_path / base.precision,  # Scores at two precisions must not be paired.
             dashboard,
             placement.lag,
             interruption,
@@ -122,29 +141,34 @@ async def _evolve(config: Config, folder: RunFolder, ranks: Ranks, progress: Pro
 
 async def _evaluate(checkpoint: Checkpoint, config: Config, split: str, samples: int, progress: Progress) -> Accuracy:
     with closing(build_verifier(config.verifier)) as verifier, tempfile.TemporaryDirectory() as scratch:
-        data = await load_data(config, verifier)
+        checkpoint.require_base(checkpoint.model)
+        data = await load_data(config, verifier, checkpoint.trained_on())
         data.require(split)
+        if data.not_held_out and split != "train":
+            progress.say(f"{data.not_held_out:,} tasks are not held out, since the checkpoint was trained on them.")
+        revision = checkpoint.revision or (config.revision if checkpoint.model == config.model else None)
 
         from .actor import Actor
         from .base_model import inspect_model
-        from .evaluation import evaluate_policy
+        from .evaluation import attempt_held_out, evaluation_of
         from .hardware.plan import actual_placement, default_device
 
         adapter = checkpoint.load_adapter()
-        base = inspect_model(checkpoint.model, checkpoint.revision, config.hardware.precision, default_device())
+        base = inspect_model(checkpoint.model, revision, config.hardware.precision, default_device())
         placement, _ = actual_placement(config.hardware.model_copy(update={"lag": 0}), ranks=0)
         lora_rank = max(len(change.down) for change in adapter.changes().values()) if adapter else 1
         async with base.open_engine(config, placement, Path(scratch), lora_rank) as engine:
             actor = Actor(Agent(config.agent, base.chat, engine, verifier), progress)
             seed, label = derive_seed(config.seed, split), f"Scoring on the {split} split"
-            return (await evaluate_policy(actor, data.splits[split], adapter, samples, seed, label)).accuracy()
+            episodes = await attempt_held_out(actor, data.splits[split], adapter, samples, seed, label)
+            return evaluation_of(episodes, samples).accuracy()
 
 
 async def _check(config: Config, arguments: list[str]) -> Check:
-    with closing(build_verifier(config.verifier)) as verifier:
-        data = await load_data(config, verifier)
-    data.require(*data.splits)
     start = start_of(config)
+    with closing(build_verifier(config.verifier)) as verifier:
+        data = await load_data(config, verifier, start.trained_on())
+    data.require(*data.splits)
 
     from .base_model import inspect_model
     from .hardware.plan import default_device, launch_command, planned_placement
@@ -152,4 +176,5 @@ async def _check(config: Config, arguments: list[str]) -> Check:
     start_adapter(start, config)
     base = inspect_model(config.model, start.revision, config.hardware.precision, default_device())
     found = report(config, data, base, *planned_placement(config.hardware))
-    return found.model_copy(update={"launch": launch_command(config.hardware, arguments)})
+    launch, self_test = (launch_command(config.hardware, [command, *arguments]) for command in ("evolve", "doctor"))
+    return found.model_copy(update={"launch": launch, "self_test": self_test})

@@ -33,6 +33,10 @@ class BaseModelInfo:
     config: Any
 
     @property
+    def precision(self) -> str:
+        return str(self.source.dtype).removeprefix("torch.")
+
+    @property
     def context_length(self) -> int | None:
         return getattr(self.config.get_text_config(), "max_position_embeddings", None)
 
@@ -70,6 +74,8 @@ def inspect_model(name: str, revision: str | None, precision: str, device: torch
     try:
         if not Path(name).is_dir():
             revision = extract_commit_hash(cached_file(name, "config.json", revision=revision), None) or revision
+        elif not any(path.suffix in (".safetensors", ".bin") for path in Path(name).iterdir()):
+            raise OSError("the folder holds no weights")
         config = AutoConfig.from_pretrained(name, revision=revision)
         tokenizer: Any = AutoTokenizer.from_pretrained(name, revision=revision)
     except (OSError, ValueError) as error:

@@ -1,8 +1,9 @@
 """A run's settings. Importing this loads no heavy library."""
 
+import re
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
 from ..rollouts.config import AgentConfig
 from ..verifiers.base import Settings
@@ -27,12 +28,20 @@ class StarSettings(Settings):
     """Tried in each pass."""
     samples: PositiveInt = 2
     temperature: Temperature = 0.7
-    hint: str | None = Field(default="Hint: the correct answer is {reference}", pattern=r"\{(reference|solution)\}")
+    hint: str | None = Field(default="Hint: the correct answer is {reference}")
     """Added to the question where every attempt failed; None turns rationalization off."""
     traces_per_task: PositiveInt = 1
     epochs: PositiveInt = 1
     batch_size: PositiveInt = 8
     learning_rate: PositiveFloat = 3e-4
+
+    @field_validator("hint")
+    @classmethod
+    def _check_hint(cls, hint: str | None) -> str | None:
+        names = set(re.findall(r"(?<![a-z])\{(\w+)\}", hint or ""))
+        if hint is not None and not (names and names <= {"reference", "solution"}):
+            raise ValueError("use {reference} or {solution} and no other name, or null for no hints")
+        return hint
 
 
 class GrpoSettings(Settings):

@@ -1,9 +1,10 @@
 """From a YAML file or a preset, with `key=value` overrides, to a `Config`."""
 
 import difflib
+import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -48,6 +49,7 @@ def load_config(source: str | Path, overrides: Iterable[str] = ()) -> Config:
     for override in overrides:
         _apply(values, override)
     _anchor_paths(values, Path.cwd())
+    values = _without_nulls(values)
     for section in ("tasks", "verifier"):
         values.setdefault(section, {})  # So that the message names the key that is missing.
     try:
@@ -116,14 +118,31 @@ def _fields(sections: Iterable[str | int]) -> dict[str, Any]:
     return fields
 
 
+def _absolute(folder: Path, value: str) -> Path:
+    """Unlike pathlib's, these functions leave an unknown `~name` and symbolic links alone."""
+    return Path(os.path.abspath(folder / os.path.expanduser(value)))  # noqa: PTH100, PTH111
+
+
+def _without_nulls(values: Any, sections: tuple[str, ...] = ()) -> Any:
+    """An empty section or a null means the default, except where null is itself a choice."""
+    fields = _fields(sections)
+    if not (fields and isinstance(values, dict)):
+        return values
+    return {
+        key: _without_nulls(value, (*sections, key))
+        for key, value in values.items()
+        if value is not None or key not in fields or type(None) in get_args(fields[key].annotation)
+    }
+
+
 def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
     for section, key in _PATH_KEYS:
         value = values[section].get(key) if isinstance(values.get(section), dict) else None
         if isinstance(value, str) and not value.startswith(GENERATED):
-            values[section][key] = str((folder / Path(value).expanduser()).absolute())
+            values[section][key] = str(_absolute(folder, value))
     for key in _NAME_OR_PATH_KEYS:
         if isinstance(value := values.get(key), str) and value:
-            path = (folder / Path(value).expanduser()).absolute()
+            path = _absolute(folder, value)
             if path.exists() or path.with_name(path.name.partition("@")[0] or ".").exists():
                 values[key] = str(path)
 
@@ -138,4 +157,9 @@ def _explain(problem: Any) -> str:
         return f"`{key}` is not a setting. " + (
             f"Did you mean `{close[0]}`?" if close else f"Known: {', '.join(known)}."
         )
-    return f"`{key}`: {problem['msg']}."
+    if problem["type"] == "model_type":
+        first = next(iter(_fields(problem["loc"])), "KEY")
+        return f"`{key}` is a section. Give its keys, as in {key}.{first}=VALUE."
+    if problem["type"] == "list_type":
+        return f"`{key}` is a list. Put it in square brackets, as in '{key}=[a, b]'."
+    return f"`{key}`: {problem['msg'].removeprefix('Value error, ')}."

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..rollouts.config import AgentConfig
 from ..rollouts.prompts import opening_messages
 from ..verifiers.base import InputError, digest
 from ..verifiers.files import load_tasks
@@ -20,6 +21,10 @@ class Data:
     splits: dict[str, list[Task]]
     unusable: list[str]
     """Where each task that was left out is, and why."""
+    trained_on: frozenset[str]
+    """Ids of the train split's tasks and groups, and of what the starting checkpoint had learnt from."""
+    not_held_out: int
+    """Tasks that were moved to the train split because the checkpoint had learnt from them."""
 
     def fingerprints(self) -> dict[str, str]:
         return {name: fingerprint(tasks) for name, tasks in self.splits.items()}
@@ -29,6 +34,8 @@ class Data:
             if not self.splits[name]:
                 total = sum(map(len, self.splits.values()))
                 left_out = f" Left out, of {len(self.unusable)}: {self.unusable[0]}" if self.unusable else ""
+                if self.not_held_out:
+                    left_out += f" The checkpoint was trained on {self.not_held_out} that would otherwise be held out."
                 raise InputError(
                     f"None of the {total} usable tasks falls in the {name} split. "
                     f"Add tasks, or change tasks.gate_share and tasks.test_share.{left_out}"
@@ -43,18 +50,32 @@ def count_groups(tasks: Sequence[Task]) -> int:
     return len({task.group for task in tasks})
 
 
-async def load_data(config: Config, verifier: Verifier) -> Data:
+async def load_data(config: Config, verifier: Verifier, trained_on: frozenset[str] = frozenset()) -> Data:
     tasks = load_tasks(config.tasks.model_copy(update={"path": task_file(config.tasks.path)}))
     objections = await asyncio.gather(*map(verifier.objection, tasks))
     usable = [task for task, objection in zip(tasks, objections, strict=True) if objection is None]
-    for task in usable:
-        opening_messages(config.agent, task)  # A bad placeholder fails now, not mid-run.
+    _require_questions(config.agent, usable)
     splits = split_tasks(usable, config.tasks)
-    most = config.gate.max_groups
-    return Data(
-        {"train": splits.train, "gate": _at_most(splits.gate, most), "test": _at_most(splits.test, most)},
-        [f"{task.origin}: {objection}" for task, objection in zip(tasks, objections, strict=True) if objection],
+    seen = {task.group for task in usable if task.id in trained_on or task.group in trained_on}
+    moved = [task for task in splits.gate + splits.test if task.group in seen]
+    train = splits.train + moved
+    gate, test = (
+        _at_most([task for task in split if task.group not in seen], config.gate.max_groups)
+        for split in (splits.gate, splits.test)
     )
+    return Data(
+        {"train": train, "gate": gate, "test": test},
+        [f"{task.origin}: {objection}" for task, objection in zip(tasks, objections, strict=True) if objection],
+        trained_on.union(*((task.id, task.group) for task in train)),
+        len(moved),
+    )
+
+
+def _require_questions(agent: AgentConfig, tasks: Sequence[Task]) -> None:
+    """Also makes a bad placeholder fail now, not mid-run."""
+    shown = {digest(opening_messages(agent, task)) for task in tasks}
+    if 2 * len(shown) < len({digest(task.messages) for task in tasks}):
+        raise InputError("agent.prompt leaves out the question, so tasks look alike to the model. Put {prompt} in it.")
 
 
 def _at_most(tasks: list[Task], groups: int) -> list[Task]:

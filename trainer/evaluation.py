@@ -69,22 +69,24 @@ def transcript_of(episode: Episode) -> Transcript:
     )
 
 
-async def evaluate_policy(
+async def attempt_held_out(
     actor: Actor, tasks: Sequence[Task], adapter: Adapter | None, samples: int, seed: int, label: str
-) -> Evaluation:
+) -> list[Episode]:
     """One sample a task is greedy; more are drawn at temperature 1, with the same seeds for every policy."""
-    episodes = await actor.attempt(tasks, adapter, samples, float(samples > 1), seed, label=label)
-    attempts = [episodes[start : start + samples] for start in range(0, len(episodes), samples)]
+    return await actor.attempt(tasks, adapter, samples, float(samples > 1), seed, label=label)
+
+
+def evaluation_of(episodes: Sequence[Episode], samples: int) -> Evaluation:
     return Evaluation(
         results=[
             TaskResult(
-                task=task.id,
-                group=task.group,
+                task=group[0].task.id,
+                group=group[0].task.group,
                 scores=[episode.verdict.score for episode in group],
                 tokens=fmean(episode.generated_tokens for episode in group),
                 turns=fmean(len(episode.steps) for episode in group),
                 transcript=transcript_of(group[0]),
             )
-            for task, group in zip(tasks, attempts, strict=True)
+            for group in (episodes[start : start + samples] for start in range(0, len(episodes), samples))
         ]
     )

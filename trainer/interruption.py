@@ -3,7 +3,7 @@
 import asyncio
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from .errors import Stopped
@@ -18,6 +18,7 @@ class Interruption:
         self._signal: int | None = None
         self._held = False
         self._stopping = False
+        self._wake: Callable[[], object] = lambda: None
 
     def hold(self) -> None:
         self._held = True
@@ -32,21 +33,29 @@ class Interruption:
     def held(self) -> bool:
         return self._held
 
+    def request(self, number: int) -> None:
+        """Safe from a signal handler or another thread."""
+        self._signal = number
+        self._wake()
+
     @contextmanager
     def listening(self) -> Iterator[None]:
         loop, task = asyncio.get_running_loop(), asyncio.current_task()
 
         def cancel() -> None:
             if task is not None and not self._held and not self._stopping:
+                self._stopping = True
                 task.cancel()
 
         def handle(number: int, _: object) -> None:
             if self._signal is None:
-                self._signal = number
-                loop.call_soon_threadsafe(cancel)
+                self.request(number)
             elif number == signal.SIGINT:
                 raise KeyboardInterrupt  # A second Ctrl-C does not wait.
 
+        self._wake = lambda: loop.call_soon_threadsafe(cancel)
+        if self._signal is not None:
+            self._wake()
         in_main_thread = threading.current_thread() is threading.main_thread()
         previous = {number: signal.signal(number, handle) for number in _SIGNALS if in_main_thread}
         try:
@@ -56,5 +65,6 @@ class Interruption:
                 raise
             raise Stopped(self._signal) from None
         finally:
+            self._wake = lambda: None
             for number, handler in previous.items():
                 signal.signal(number, handler)

@@ -1,5 +1,6 @@
 """All that a job finds out before it loads weights. torch is imported only after the tasks have been read."""
 
+from dataclasses import replace
 from math import inf, isfinite
 from typing import TYPE_CHECKING
 
@@ -8,7 +9,9 @@ from ..verifiers.base import InputError
 from .config import Config
 from .data import Data, count_groups
 from .hardware.placement import Placement
-from .lineage.checkpoints import Checkpoint, find_checkpoint
+from .lineage.checkpoints import Checkpoint, checkpoint_in, find_checkpoint
+from .lineage.folder import RunFolder
+from .lineage.opening import different_run
 from .results import Check, SplitSize
 
 if TYPE_CHECKING:
@@ -20,11 +23,29 @@ def start_of(config: Config) -> Checkpoint:
     if config.start is None:
         return Checkpoint(config.model, config.revision)
     start = find_checkpoint(config.start)
-    if start.model != config.model:
-        raise InputError(f"`start` must be a checkpoint of {config.model}, and {config.start} is not.")
-    if config.revision and start.revision and config.revision != start.revision:
+    if start == Checkpoint(config.start):
+        raise InputError(f"`start` is {config.start}, which is neither a run folder nor an adapter's folder.")
+    start.require_base(config.model)
+    if config.revision and start.revision not in (None, config.revision):
         raise InputError(f"{config.start} was trained on revision {start.revision}. Remove `revision` from the config.")
-    return Checkpoint(start.model, start.revision or config.revision, start.folder, start.version)
+    return replace(start, revision=start.revision or config.revision)
+
+
+def resumed_start(config: Config, folder: RunFolder) -> Checkpoint:
+    """The run has its own copy of its start, so the original may have gone; if it is there, it must be the same."""
+    own = checkpoint_in(folder, None)
+    own.require_base(config.model)
+    named = find_checkpoint(config.start) if config.start else Checkpoint(config.model)
+    if own.folder and named == Checkpoint(config.start or ""):
+        return own
+    if _version(named) != own.version:
+        raise different_run(folder, "it started from other weights")
+    return replace(named, revision=own.revision)
+
+
+def _version(checkpoint: Checkpoint) -> str | None:
+    adapter = None if checkpoint.version else checkpoint.load_adapter()
+    return adapter.version if adapter else checkpoint.version
 
 
 def start_adapter(start: Checkpoint, config: Config) -> "Adapter | None":
@@ -38,29 +59,35 @@ def start_adapter(start: Checkpoint, config: Config) -> "Adapter | None":
 
 
 def report(config: Config, data: Data, base: "BaseModelInfo", placement: Placement, gpu_memory: float | None) -> Check:
+    from ..rollouts.vllm.launch import supported_rank
     from .gate.statistics import smallest_gain
     from .hardware.plan import plan_gpus
 
     vllm = config.hardware.vllm
-    if placement.engine == "vllm" and vllm.python:
-        find_interpreter(vllm)
+    if placement.engine == "vllm" and not vllm.urls:
+        supported_rank(config.lora.rank)
+        # A login node that only plans for GPUs need not have vLLM.
+        if vllm.python or base.source.device.type == "cuda" or not placement.learner_gpus:
+            find_interpreter(vllm)
     lengths = {name: base.prompt_lengths(config.agent, tasks) for name, tasks in data.splits.items()}
     limit = min(base.context_length or inf, vllm.max_model_len or inf)
     if min(lengths["train"]) >= limit:
         raise InputError(f"Every prompt fills the {limit} tokens of {config.model}'s context. Shorten the prompts.")
+    longest = max(map(max, lengths.values()))
     provable = smallest_gain(count_groups(data.splits["gate"]), config.alpha)
     return Check(
         model=config.model,
         revision=base.source.revision,
         device="cuda" if placement.learner_gpus else base.source.device.type,
-        precision=str(base.source.dtype).removeprefix("torch."),
+        precision=base.precision,
         splits={name: SplitSize(tasks=len(tasks), groups=count_groups(tasks)) for name, tasks in data.splits.items()},
         unusable=data.unusable,
-        longest_prompt=max(map(max, lengths.values())),
+        longest_prompt=longest,
+        not_held_out=data.not_held_out,
         too_long=sum(length >= limit for split in lengths.values() for length in split),
         stages=list(config.schedule),
         smallest_gain=provable if isfinite(provable) else None,
         engine=placement.engine,
         lag=placement.lag,
-        gpus=plan_gpus(config, base.config, placement, gpu_memory),
+        gpus=plan_gpus(config, base.config, placement, gpu_memory, int(min(longest + config.agent.max_tokens, limit))),
     )

@@ -101,6 +101,8 @@ class Check(BaseModel):
     precision: str
     splits: dict[str, SplitSize]
     unusable: list[str]
+    not_held_out: int
+    """Tasks that the checkpoint to start from was trained on, and that so stay in the train split."""
     longest_prompt: int
     too_long: int
     """Tasks whose prompt alone fills the model's context; their episodes fail."""
@@ -111,6 +113,7 @@ class Check(BaseModel):
     lag: int
     gpus: list[GpuPlan]
     launch: str | None = None
+    self_test: str | None = None
 
     def describe(self) -> str:
         sizes = ", ".join(f"{size.tasks:,} {name}" for name, size in self.splits.items())
@@ -130,6 +133,8 @@ class Check(BaseModel):
             )
         if self.unusable:
             lines.append(f"{len(self.unusable):,} tasks cannot be graded and are left out; `check` lists them.")
+        if self.not_held_out:
+            lines.append(f"{self.not_held_out:,} tasks are not held out, since `start` was trained on them.")
         if self.too_long:
             lines.append(f"{self.too_long:,} prompts fill the model's context, and their episodes will fail.")
         return "\n".join(lines)

@@ -4,22 +4,23 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import cache
+from pathlib import Path
 
 from ..rollouts.embedded.weights import version_of
 from ..rollouts.model.adapter import Adapter
 from ..verifiers.base import derive_seed
 from .actor import Actor
-from .agreement import MAX_EPISODES, confirm_sampler
+from .agreement import confirm_sampler
 from .config import Config
 from .data import Data
-from .evaluation import Evaluation, evaluate_policy
+from .evaluation import Evaluation, attempt_held_out, evaluation_of
 from .gate.decision import decide
 from .gate.evidence import Evidence
 from .gate.probes import Probes
 from .gate.statistics import paired_gain
 from .interruption import Interruption
 from .learner.interface import Learning
-from .lineage.checkpoints import checkpoint_in
+from .lineage.checkpoints import checkpoint_in, save_checkpoint
 from .lineage.folder import RunFolder, read_model, write_model
 from .lineage.log import read_log
 from .lineage.records import Record
@@ -39,6 +40,7 @@ class Run:
         actor: Actor,
         build_learner: Callable[[], Learning],
         folder: RunFolder,
+        cache_path: Path,
         dashboard: Dashboard,
         lag: int,
         interruption: Interruption,
@@ -48,11 +50,12 @@ class Run:
         self._actor = actor
         self._learner = cache(build_learner)  # A finished run needs none.
         self._folder = folder
+        self._cache = cache_path
         self._dashboard = dashboard
         self._lag = lag
         self._interruption = interruption
         self._progress = actor.progress
-        self._probes = Probes(config.gate, actor.chat, actor.engine, folder.cache_path)
+        self._probes = Probes(config.gate, actor.chat, actor.engine, self._cache)
 
     async def finish(self, started: float) -> Summary:
         """Run every stage that has not been run, and report on the test split."""
@@ -73,7 +76,7 @@ class Run:
             self._data.splits["train"],
             self._actor,
             self._learner(),
-            await load_rehearsal(config, self._actor, folder.cache_path),
+            await load_rehearsal(config, self._actor, self._cache),
             self._adapter_of(parent),
             index,
             self._lag,
@@ -94,42 +97,40 @@ class Run:
             parent=parent.name if parent else None,
             incumbent=incumbent.name if incumbent else None,
             created=datetime.now(UTC),
-            policy=manifest.start.model_copy(update={"adapter_version": candidate.version}),
+            policy=manifest.start.model_copy(update={"model": config.model, "adapter_version": candidate.version}),
             config=self._config.model_dump(mode="json"),
             data=manifest.data,
             training=report.sentence,
             counts=report.counts,
             evidence=evidence,
         )
-        folder.add(record, candidate.save)
+        folder.add(record, lambda path: save_checkpoint(path, candidate, self._data.trained_on))
         self._dashboard.checkpoint(record)
         self._progress.say(f"{name}: {evidence.sentence()}")
-
-    async def _confirm_sampler(self, candidate: Adapter) -> None:
-        """The gate's evidence is only as good as the sampler's copy of the candidate."""
-        episodes = await self._actor.attempt(self._data.splits["train"][:MAX_EPISODES], candidate, 1, 1.0, seed=0)
-        async with self._actor.engine.paused():
-            confirm_sampler(self._learner(), episodes, candidate, 1.0, self._config.hardware.max_sampler_gap)
 
     def _adapter_of(self, record: Record | None) -> Adapter | None:
         return checkpoint_in(self._folder, record).load_adapter()
 
     async def _gate(self, name: str, candidate: Adapter, incumbent: Record | None) -> Evidence:
-        await self._confirm_sampler(candidate)
         before = await self._evaluate("gate", self._adapter_of(incumbent), incumbent.name if incumbent else "the start")
-        after = await self._evaluate("gate", candidate, name)
-        self._dashboard.transcripts(MetricsFile(self._folder.metrics_path).rows, [r.transcript for r in after.results])
+        # Probing first puts it under the sampler check that ends the candidate's evaluation.
         with self._progress.phase(f"Probing {name} for forgetting"):
             probes = await self._probes.judge(candidate, self._config.alpha)
+        after = await self._evaluate("gate", candidate, name)
+        self._dashboard.transcripts(MetricsFile(self._folder.metrics_path).rows, [r.transcript for r in after.results])
         return decide(paired_gain(after.scores(), before.scores()), probes, self._config.alpha)
 
     async def _evaluate(self, split: str, adapter: Adapter | None, name: str) -> Evaluation:
-        path = self._folder.cache_path / f"{split}-{version_of(adapter)}.json"
+        path = self._cache / f"{split}-{version_of(adapter)}.json"
         if not path.exists():
             config, label = self._config, f"Scoring {name} on the {split} split"
             seed = derive_seed(config.seed, split)
             tasks = self._data.splits[split]
-            write_model(path, await evaluate_policy(self._actor, tasks, adapter, config.gate.samples, seed, label))
+            episodes = await attempt_held_out(self._actor, tasks, adapter, config.gate.samples, seed, label)
+            # Evidence is only as good as the sampler's copy of the weights.
+            async with self._actor.engine.paused():
+                confirm_sampler(self._learner(), episodes, adapter, 1.0, config.hardware.max_sampler_gap)
+            write_model(path, evaluation_of(episodes, config.gate.samples))
         return read_model(path, Evaluation)
 
     async def _summarize(self, started: float) -> Summary:

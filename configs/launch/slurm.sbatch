@@ -8,6 +8,7 @@
 #SBATCH --signal=TERM@120
 set -euo pipefail
 
+export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=110  # The time to save in, after that signal.
 launch_file=$1 ranks=$2
 shift 2
 # This script runs on the first node, so a port that is free here is free where it is needed.

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, PretrainedConfig, PreTrainedModel
 
+from ...verifiers.base import InputError
 from .attention import TREE_ATTENTION
 
 # Families whose tokens meet only in attention that `attention.py` reproduces. The tests hold each equal to the
@@ -26,7 +28,10 @@ class ModelSource:
 
     def load(self) -> PreTrainedModel:
         """A frozen model with dropout off."""
-        model: Any = AutoModelForCausalLM.from_pretrained(self.name, revision=self.revision, dtype=self.dtype)
+        try:
+            model: Any = AutoModelForCausalLM.from_pretrained(self.name, revision=self.revision, dtype=self.dtype)
+        except SafetensorError as error:
+            raise InputError(f"The weights of {self.name} are damaged. Fetch them again. ({error})") from error
         if supports_tree(model.config):
             model.set_attn_implementation(TREE_ATTENTION)
         return model.to(self.device).eval().requires_grad_(False)

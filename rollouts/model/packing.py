@@ -48,14 +48,14 @@ class PrefixOrder:
     def cut(self, budget: int, limit: float = math.inf) -> list[tuple[list[int], int]]:
         """Each pack's sequences and its number of distinct tokens, which is about `budget`.
 
-        A pack may grow to twice its first sequence, so that a prompt longer than the budget is still shared. Only a
+        Sequences that mostly share may grow a pack to twice its first, so that a long prompt is still shared. Only a
         lone sequence ever exceeds `limit`.
         """
         packs: list[list[int]] = []
         sizes: list[int] = []
         capacity = 0
         for index, length, shared in self._entries:
-            if packs and sizes[-1] + length - shared <= capacity:
+            if packs and sizes[-1] + length - shared <= (capacity if 2 * shared >= length else min(budget, limit)):
                 packs[-1].append(index)
                 sizes[-1] += length - shared
             else:

@@ -90,7 +90,9 @@ class VllmSettings(Settings):
     @model_validator(mode="after")
     def _check_whose_servers(self) -> Self:
         for key in self.model_dump(exclude_defaults=True, exclude={"urls"}) if self.urls else ():
-            raise ValueError(f"`{key}` is for servers that weightloop starts, and with `urls` it starts none")
+            raise ValueError(
+                f"`{key}` is for servers that weightloop starts, and with `urls` it starts none; set it to null"
+            )
         return self
 
 

@@ -84,6 +84,9 @@ def test_task_text_cannot_command_the_terminal(cli, tmp_path):
         (["evolve", "quickstart", "tasks.gate_share=0"], "falls in the gate split"),
         (["evolve", "quickstart", "agent.prompt={answer}"], "graded against"),
         (["evolve", "quickstart", "model=./no/such/folder"], "cannot be loaded"),
+        (["evolve", "quickstart", "agent.prompt=Solve it."], "leaves out the question"),
+        (["evolve", "quickstart", "start=runs/typo"], "neither a run folder nor"),
+        (["evolve", "quickstart", "model=."], "holds no weights"),
         (["log", "nothing"], "not a run folder"),
     ],
 )

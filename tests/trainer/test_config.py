@@ -43,6 +43,11 @@ def test_a_config_saved_on_windows_reads_the_same(tmp_path, encoding):
     assert load_config(saved) == load_config(write(tmp_path, MINIMAL))
 
 
+def test_null_and_empty_sections_mean_the_default(tmp_path):
+    emptied = load_config(write(tmp_path, MINIMAL + "agent:\nseed: 4\n"), ["seed=null", "grpo.steps=null", "gate=null"])
+    assert emptied == load_config(write(tmp_path, MINIMAL))
+
+
 def test_extends_changes_only_what_is_named(tmp_path):
     config = load_config(write(tmp_path, "extends: quickstart\nstar: {passes: 5}"))
     assert config == load_config("quickstart", ["star.passes=5"])
@@ -55,6 +60,9 @@ def test_extends_changes_only_what_is_named(tmp_path):
         (MINIMAL, ["grpo.top_p=0.8"], "`grpo.top_p` is not a setting"),
         (MINIMAL, ["grpo.samples=1"], "`grpo.samples`: Input should be greater than or equal to 2"),
         (MINIMAL, ["grpo.learning_rate=.nan"], "`grpo.learning_rate`"),
+        (MINIMAL, ["verifier=math"], "`verifier` is a section. Give its keys, as in verifier.kind="),
+        (MINIMAL, ["stages=star"], "square brackets"),
+        (MINIMAL, ["star.hint={reference} {soluton}"], "no other name"),
         (MINIMAL, ["seed"], "Write key=value"),
         (MINIMAL, ["model.name=x"], "`model` is a single value"),
         ("model: m\nverifier: {kind: math}", [], "`tasks.path` is missing"),

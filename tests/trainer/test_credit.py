@@ -119,3 +119,20 @@ def test_a_hint_is_removed_and_the_sampled_tokens_are_kept():
 )
 def test_hinted_traces_must_show_their_work(text, call, has_tools, kept):
     assert shows_its_work(episode(1.0, [(2, call)], text=text), has_tools) is kept
+
+
+@pytest.mark.parametrize(
+    ("reference", "text", "kept"),
+    [
+        (r"\frac{1}{2}", r"\boxed{\frac{1}{2}}", False),
+        ("42.0", "42", False),
+        ("$1,800", "1800", False),
+        ("42", "1. The answer is 42", False),
+        ("42", "Step 1: it is 42", False),
+        ("42", "1. Six sevens: 6 * 7 = 42", True),
+        ("Evelyn", "It is Evelyn.", False),
+        ("Evelyn", "Speed is distance over time, so the steepest line is the fastest runner: Evelyn.", True),
+    ],
+)
+def test_copying_the_answer_in_any_form_is_not_work(reference, text, kept):
+    assert shows_its_work(episode(1.0, text=text, reference=reference), has_tools=False) is kept

@@ -107,4 +107,4 @@ def test_two_slurm_nodes_finish_although_wandb_is_broken(toy_job, tmp_path):
 def test_doctor_passes_on_two_ranks(toy_job, strategy):
     diagnosis = printed_json(run_on_ranks(strategy, *WEIGHTLOOP, "doctor", toy_job, "--json"))
     assert diagnosis["ok"]
-    assert any("2 rank(s)" in test["detail"] for test in diagnosis["tests"])
+    assert any("2 ranks" in test["detail"] for test in diagnosis["tests"])

@@ -121,6 +121,14 @@ def test_a_prompt_longer_than_the_budget_is_still_shared():
     assert plan_packs(sequences, budget=10) == [list(range(8))]
 
 
+def test_a_chosen_pack_size_is_never_exceeded_by_joining_sequences(tiny_source):
+    learner, seen = new_learner(tiny_source(), pack_tokens=102), []
+    learner.model.get_input_embeddings().register_forward_hook(lambda _, inputs, __: seen.append(inputs[0].numel()))
+    learner.backward([Sample([*range(100), first, 1], [101], [1.0]) for first in range(8)])
+    assert seen == [102] * 4
+    assert plan_packs([Targets([first] * 100, [99]) for first in range(2)], budget=100) == [[0], [1]]
+
+
 def test_the_logits_of_a_long_sequence_are_never_held_whole(tiny_source):
     class Largest(TorchDispatchMode):
         size = 0

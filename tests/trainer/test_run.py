@@ -1,9 +1,12 @@
 """The whole loop on the toy job."""
 
+import asyncio
 import json
 import math
 import shutil
+import signal
 import threading
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,12 +17,14 @@ from weightloop.rollouts.agent import Agent
 from weightloop.rollouts.embedded.runners import TreeRunner
 from weightloop.rollouts.embedded.weights import AdaptedWeights
 from weightloop.rollouts.model.adapter import Adapter
-from weightloop.trainer import InputError, TrainingError, evaluate, evolve, load_config, read_log
+from weightloop.trainer import InputError, Stopped, TrainingError, check, evaluate, evolve, load_config, read_log
 from weightloop.trainer.hardware import plan
 from weightloop.trainer.hardware.placement import Placement
+from weightloop.trainer.interruption import Interruption
 from weightloop.trainer.learner.learner import Learner
 from weightloop.trainer.lineage.checkpoints import find_checkpoint
 from weightloop.trainer.lineage.folder import RunFolder
+from weightloop.trainer.lineage.resume import ResumeState
 from weightloop.verifiers.files import load_tasks
 from weightloop.verifiers.splits import split_tasks
 from weightloop.verifiers.task import Verdict
@@ -232,3 +237,59 @@ def test_a_second_trainer_and_a_folder_in_other_use_are_refused(toy_job, tmp_pat
     (tmp_path / "thesis.txt").write_text("mine")
     with pytest.raises(InputError, match="something other than a run"):
         run(toy_job, tmp_path)
+
+
+def test_tasks_that_a_checkpoint_learnt_from_are_never_held_out(toy_job, toy_run, tmp_path):
+    shares = ["tasks.gate_share=0.5"]
+    original = check(load_config(toy_job)).splits
+    held_out = original["gate"].tasks + original["test"].tasks
+    moved = check(load_config(toy_job, [*shares, f"start={toy_run.run}"]))
+    assert moved.not_held_out > 0
+    assert moved.splits["gate"].tasks + moved.splits["test"].tasks <= held_out
+    everything = load_config(toy_job, ["tasks.gate_share=0", "tasks.test_share=1"])
+    assert evaluate(toy_run.run, everything, progress=False).tasks == held_out
+
+    few = tmp_path / "few.jsonl"
+    few.write_text("".join(toy_job.with_name("tasks.jsonl").read_text().splitlines(keepends=True)[:40]))
+    run(toy_job, tmp_path / "next", "stages=[star]", f"tasks.path={few}", f"start={toy_run.run}")
+    assert evaluate(f"{tmp_path / 'next'}@candidate", everything, progress=False).tasks == held_out
+
+
+def test_a_run_resumes_without_its_start_and_not_from_another(toy_job, toy_run, copied_run, tmp_path):
+    settings = ("stages=[grpo]", "grpo.steps=1")
+    first = run(toy_job, tmp_path / "next", *settings, f"start={copied_run}@01-star")
+    for other in ([f"start={copied_run}@02-grpo"], []):
+        with pytest.raises(InputError, match="started from other weights"):
+            run(toy_job, tmp_path / "next", *settings, *other)
+    shutil.rmtree(copied_run)
+    assert run(toy_job, tmp_path / "next", *settings, f"start={copied_run}@01-star").test == first.test
+
+
+def test_a_model_folder_may_move_but_not_change(toy_job, toy_run, copied_run, tmp_path):
+    model = shutil.copytree(toy_job.with_name("model"), tmp_path / "model")
+    assert run(toy_job, copied_run, f"model={model}").test == toy_run.test
+    weights = model / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
+    with pytest.raises(InputError, match="was made on the model"):
+        run(toy_job, copied_run, f"model={model}")
+    weights.write_bytes(weights.read_bytes()[:-4])
+    with pytest.raises(InputError, match="are damaged"):
+        evaluate(model, load_config(toy_job), progress=False)
+
+
+def test_an_interrupt_in_a_notebook_stops_and_saves(toy_job, tmp_path, monkeypatch):
+    step, request, heard = Learner.step, Interruption.request, threading.Event()
+
+    def interrupted_step(*arguments, **options):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        assert heard.wait(30)
+        return step(*arguments, **options)
+
+    async def cell():
+        run(toy_job, tmp_path)
+
+    monkeypatch.setattr(Learner, "step", interrupted_step)
+    monkeypatch.setattr(Interruption, "request", lambda *arguments: (request(*arguments), heard.set()))
+    with closing(asyncio.new_event_loop()) as loop, pytest.raises(Stopped):
+        loop.run_until_complete(cell())
+    assert ResumeState.load(tmp_path / "resume.pt").metrics_rows == 2

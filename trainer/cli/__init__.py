@@ -20,6 +20,11 @@ def main() -> None:
     except Stopped as stop:
         print(stop, file=sys.stderr)
         sys.exit(128 + stop.signal)
+    except RuntimeError as error:
+        if type(error).__name__ != "OutOfMemoryError":  # Naming torch's class would import torch.
+            raise
+        print(f"Error: the GPU is out of memory. `weightloop check` estimates what fits. ({error})", file=sys.stderr)
+        sys.exit(1)
     except (InputError, TrainingError, OSError, FloatingPointError) as error:
         if not (rank() and isinstance(error, InputError)):  # Every rank reads the same config.
             print(printable(f"Error: {error}"), file=sys.stderr)

@@ -81,7 +81,8 @@ def check(config: ConfigName, overrides: Overrides = None, as_json: AsJson = Fal
     """Check a config, its tasks and its model, without loading weights."""
     with _stdout_to_stderr():
         report = api.check(load_config(config, overrides or ()), [config, *(overrides or ())])
-    _show(report, "\n".join([*report.unusable, report.describe(), f"Launch: {report.launch}"]), as_json)
+    commands = [f"Test the hardware: {report.self_test}", f"Launch: {report.launch}"]
+    _show(report, "\n".join([*report.unusable, report.describe(), *commands]), as_json)
 
 
 @app.command()

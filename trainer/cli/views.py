@@ -45,7 +45,10 @@ def log(lineage: Log) -> str:
 def summary(result: Summary, config_arguments: str) -> str:
     test, run = result.test, shlex.quote(result.run)
     took = f"took {timedelta(seconds=round(result.seconds))}"
-    question = f"Question: {_line(result.before.question)}\n{_transcript('Before', result.before)}"
+    title = (
+        "A question that training fixed" if result.after.status != result.before.status == "failed" else "A question"
+    )
+    question = f"{title}: {_line(result.before.question)}\n{_transcript('Before', result.before)}"
     if result.latest is None:
         verdict = (
             f"The gate accepted nothing, so test accuracy stays at {test.before:.1%} ({test.groups} groups; {took})."

@@ -10,7 +10,9 @@ from .advantages import step_advantages
 from .rewards import Budget, reward_of
 
 _CITES_HINT = re.compile(r"\bhint|\b(given|provided|correct) (answer|query|solution)\b", re.IGNORECASE)
-_NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
+_NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
+_LIST_MARKER = re.compile(r"^\W*\d+[.)]\s|\bstep \d+", re.IGNORECASE | re.MULTILINE)
+_LEAST_WORK = 60  # Characters before an answer that has no number.
 
 
 def policy_samples(episodes: Sequence[Episode], step_reward: float, budget: Budget) -> list[list[Sample]]:
@@ -53,8 +55,14 @@ def shows_its_work(episode: Episode, has_tools: bool) -> bool:
         return False
     if has_tools:
         return any(call.ok for call in episode.calls)
-    if _NUMBER.fullmatch(answer := episode.task.reference.lstrip("-")):
-        # A numeric answer must be worked out from other numbers, not announced first.
-        first = _NUMBER.search(text)
-        return first is not None and first[0].replace(",", "") != answer.replace(",", "")
-    return True
+    if "database" in episode.task.columns:
+        return True  # The query is the work.
+    # The answer must be worked out, not announced first.
+    if given := _numbers(episode.task.reference):
+        written = _numbers(_LIST_MARKER.sub("", text))
+        return bool(written) and written[0] not in given
+    return len(text.partition(episode.task.reference)[0]) >= _LEAST_WORK
+
+
+def _numbers(text: str) -> list[float]:
+    return [float(number.replace(",", "")) for number in _NUMBER.findall(text)]

@@ -5,13 +5,17 @@ import sqlite3
 import tempfile
 from collections.abc import Awaitable, Callable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from random import Random
 from statistics import fmean
 
+import torch
+
 from ...rollouts.chat import ChatFormat
-from ...rollouts.engine import Engine, Request
+from ...rollouts.engine import Continuation, Engine, Request
 from ...rollouts.model.adapter import Adapter
+from ...rollouts.model.loading import default_pack_tokens
 from ...verifiers.base import InputError
 from ...verifiers.sqlite import QueryError, run_query
 from ..base_model import inspect_model
@@ -23,7 +27,7 @@ from ..learner.launch import Ranks, local_world_size, world_size
 from ..learner.sample import Sample
 from ..results import Diagnosis, SelfTest
 from ..tracking.progress import Progress
-from .plan import actual_placement
+from .plan import actual_placement, say_if_ranks_are_missing
 
 _PROMPTS = ("Describe a quiet harbour.", "Explain how bread rises.", "List uses for a rope.", "Tell a short story.")
 _TOKENS = 32
@@ -50,9 +54,9 @@ class _Bench:
 
         return await asyncio.gather(*(one(seed, text) for seed, text in enumerate(_PROMPTS)))
 
-    async def gap(self, samples: list[Sample], adapter: Adapter | None) -> float:
+    async def gap(self, samples: list[Sample], adapter: Adapter | None, temperature: float = _TEMPERATURE) -> float:
         async with self.engine.paused():
-            scores = self.learner.logprobs(samples, adapter, _TEMPERATURE)
+            scores = self.learner.logprobs(samples, adapter, temperature)
         pairs = (zip(ours, s.sampler_logprobs or (), strict=True) for ours, s in zip(scores, samples, strict=True))
         return fmean(abs(ours - theirs) for pair in pairs for ours, theirs in pair)
 
@@ -61,18 +65,15 @@ class _Bench:
         return gap <= limit, f"sampler and learner differ by {gap:.2g} nats a token; a run stops above {limit}"
 
     async def collectives(self) -> Finding:
-        """A mean over copies is the same however ranks divide them, unless a rank's share is lost or counted twice."""
-        samples = [_imitated(sample) for sample in await self.sample(None)]
+        """Only one sample has a weight, so the gradient is the same whichever rank that sample is dealt to."""
+        samples = await self.sample(None)
+        errors = []
         async with self.engine.paused():
-            self.learner.load(None)
-            alone = self.learner.step(samples[:1], 0.0).gradient_norm
-            cancelling = [_imitated(sample, weight) for sample in samples[1:] for weight in (1.0, -1.0)]
-            spread = self.learner.step([samples[0], *cancelling], 0.0).gradient_norm * (1 + len(cancelling))
-        error = abs(spread / alone - 1)
-        return (
-            error < 0.1,
-            f"the gradient on {world_size()} rank(s) changes by {error:.1%} when work is spread over them",
-        )
+            for chosen in samples:
+                alone = self.learner.step([_imitated(chosen)], 0.0).gradient_norm
+                among = self.learner.step([_imitated(s, float(s is chosen)) for s in samples], 0.0).gradient_norm
+                errors.append(abs(among * len(samples) / alone - 1))
+        return max(errors) < 0.1, f"gradients change by {max(errors):.1%} at most when dealt to {world_size()} ranks"
 
     async def adapter_sync(self) -> Finding:
         """Train away from the base's own answers until the adapter is unmistakable, then sample from it."""
@@ -88,10 +89,34 @@ class _Bench:
         right, wrong = await self.gap(samples, adapter), await self.gap(samples, None)
         return right <= limit < wrong, f"a new adapter's samples are {right:.2g} from it, and {wrong:.2g} from the base"
 
+    async def scoring(self) -> Finding:
+        """The probes score many texts at once, which takes another path through the engine than sampling does."""
+        adapter, samples = self.learner.adapter(), await self.sample(None)
+        texts = [Continuation(s.tokens[: s.positions[0]], s.tokens[s.positions[0] :]) for s in samples]
+        scores = await self.engine.score(texts, adapter)
+        scored = [replace(sample, sampler_logprobs=values) for sample, values in zip(samples, scores, strict=True)]
+        gap = await self.gap(scored, adapter, 1.0)
+        return gap <= self.gap_limit, f"the engine's scores are {gap:.2g} from the learner's"
+
+    async def full_step(self, tokens: int) -> Finding:
+        """A whole micro-batch on every rank, and then the engine must still have room."""
+        length = min(256, tokens, self.engine.context_length)
+        rows = range(tokens // length * world_size())
+        samples = [
+            Sample(Random(row).choices(range(100), k=length), range(1, length), [1.0] * (length - 1)) for row in rows
+        ]
+        async with self.engine.paused():
+            norm = self.learner.step(samples, 0.0).gradient_norm
+        await self.sample(None)
+        memory = f", in {torch.cuda.max_memory_reserved() / 1e9:.1f} GB" if torch.cuda.is_available() else ""
+        return norm > 0, f"{tokens:,} tokens a rank were trained on{memory}"
+
     async def sleep_and_wake(self) -> Finding:
-        before = await self.sample(None)
-        gaps = [await self.gap(before, None), await self.gap(await self.sample(None), None)]
-        return max(gaps) <= self.gap_limit, f"the gap is {gaps[0]:.2g} before and {gaps[1]:.2g} after"
+        """Measuring a gap puts the engine to sleep, with the adapter loaded."""
+        adapter = self.learner.adapter()
+        before = await self.gap(await self.sample(adapter), adapter)
+        after = await self.gap(await self.sample(adapter), adapter)
+        return max(before, after) <= self.gap_limit, f"an adapter's gap is {before:.2g} before and {after:.2g} after"
 
 
 def _imitated(sample: Sample, weight: float = 1.0) -> Sample:
@@ -120,7 +145,10 @@ async def _sandbox(folder: Path) -> Finding:
 async def diagnose(config: Config, ranks: Ranks, progress: Progress) -> Diagnosis:
     tests: list[SelfTest] = []
 
-    async def run(name: str, test: Callable[[], Awaitable[Finding]]) -> None:
+    async def run(name: str, test: Callable[[], Awaitable[Finding]], skip: str | None = None) -> None:
+        if skip:
+            tests.append(SelfTest(name=name, status="skipped", detail=skip))
+            return
         with progress.phase(f"Testing: {name}"):
             try:
                 passed, detail = await test()
@@ -128,18 +156,21 @@ async def diagnose(config: Config, ranks: Ranks, progress: Progress) -> Diagnosi
                 passed, detail = False, str(error)
         tests.append(SelfTest(name=name, status="passed" if passed else "failed", detail=detail))
 
-    base = inspect_model(config.model, config.revision, config.hardware.precision, ranks.device)
-    placement, _ = actual_placement(config.hardware, local_world_size())
+    hardware = config.hardware
+    say_if_ranks_are_missing(hardware, progress)
+    base = inspect_model(config.model, config.revision, hardware.precision, ranks.device)
+    placement, _ = actual_placement(hardware, local_world_size())
     with tempfile.TemporaryDirectory() as scratch:
         await run("sandbox", lambda: _sandbox(Path(scratch)))
         async with base.open_engine(config, placement, Path(scratch), config.lora.rank) as engine:
-            learner = ranks.learner(base.source, config.lora, seed=0, pack_tokens=1)
-            bench = _Bench(base.chat, engine, learner, gap_limit(learner.dtype, config.hardware.max_sampler_gap))
-            await run(f"log-prob gap in {str(base.source.dtype).removeprefix('torch.')}", bench.logprob_gap)
-            await run("collectives", bench.collectives)
+            learner = ranks.learner(base.source, config.lora, 0, hardware.pack_tokens)
+            bench = _Bench(base.chat, engine, learner, gap_limit(learner.dtype, hardware.max_sampler_gap))
+            await run(f"log-prob gap in {base.precision}", bench.logprob_gap)
+            await run("collectives", bench.collectives, skip="there is one rank" if world_size() == 1 else None)
             await run("adapter sync", bench.adapter_sync)
-            if placement.engine == "vllm" and placement.shared:
-                await run("sleep and wake", bench.sleep_and_wake)
-            else:
-                tests.append(SelfTest(name="sleep and wake", status="skipped", detail="no vLLM shares a GPU here"))
+            await run("scoring", bench.scoring)
+            pack_tokens = max(2, hardware.pack_tokens or default_pack_tokens(ranks.device))
+            await run("full-size step", lambda: bench.full_step(pack_tokens))
+            sleeps = placement.engine == "vllm" and placement.shared
+            await run("sleep and wake", bench.sleep_and_wake, skip=None if sleeps else "no vLLM shares a GPU here")
     return Diagnosis(ok=all(test.status != "failed" for test in tests), tests=tests)

@@ -27,7 +27,9 @@ class Needs:
     sampler: float
 
 
-def estimate_needs(config: Any, dtype: torch.dtype, rank: int, pack_tokens: int, shards: int, parallel: int) -> Needs:
+def estimate_needs(
+    config: Any, dtype: torch.dtype, rank: int, pack_tokens: int, context: int, shards: int, parallel: int
+) -> Needs:
     """`shards` ranks divide the learner's weights, and `parallel` GPUs the sampler's."""
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(config)
@@ -40,5 +42,6 @@ def estimate_needs(config: Any, dtype: torch.dtype, rank: int, pack_tokens: int,
     activations = pack_tokens * dtype.itemsize * (layers * text.hidden_size + 3 * widths / layers)
     logits = 3 * 4 * chunk_rows(text.vocab_size, torch.device("cuda")) * text.vocab_size
     gathered_head = text.vocab_size * text.hidden_size * dtype.itemsize if shards > 1 else 0
-    sampler = _CUDA_CONTEXT + (weights + _MIN_CACHE_TOKENS * cache_bytes_per_token(config, dtype)) / parallel
+    cache = max(context, _MIN_CACHE_TOKENS) * cache_bytes_per_token(config, dtype)
+    sampler = _CUDA_CONTEXT + (weights + cache) / parallel
     return Needs(at_rest / _GB, (at_rest + activations + logits + gathered_head) / _GB, sampler / _GB)

@@ -35,6 +35,10 @@ def place(hardware: HardwareSettings, gpus: list[str], ranks: int) -> Placement:
         raise InputError(f"{ranks} ranks need {ranks} GPUs, and {len(gpus)} are visible. Launch fewer ranks.")
     learner, spare = gpus[:ranks], gpus[ranks:]
     wanted = bool(vllm.urls or vllm.python or (gpus and (hardware.sampler_gpus or vllm_available(vllm))))
+    if gpus and not vllm.urls and hardware.precision == "fp32" and hardware.engine != "embedded":
+        if hardware.engine == "vllm" or vllm.python or hardware.sampler_gpus:
+            raise InputError("vLLM takes no fp32 adapters on a GPU. Use a GPU with bf16, or hardware.engine=embedded.")
+        wanted = False
     if hardware.engine == "embedded" or (hardware.engine == "auto" and not wanted):
         if hardware.lag:
             raise InputError("hardware.lag needs vLLM on GPUs of its own: the embedded engine shares the learner's.")

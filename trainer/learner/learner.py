@@ -67,8 +67,10 @@ class Learner(Learning):
             self._strategy: Strategy = Sharded(model, trained, stage, source.device)
         else:
             self._strategy = Replicated(model, trained, accelerator.num_processes)
-        budget = pack_tokens or default_pack_tokens(source.device)
-        self._passes = Passes(self._strategy, accelerator, budget, packed=supports_tree(model.config))
+        # The default gives way to a long shared prompt; a size that the user chose is there to save memory.
+        budget, limit = pack_tokens or default_pack_tokens(source.device), pack_tokens or math.inf
+        # Unpacked sequences take a forward pass each, and ranks must take equally many.
+        self._passes = Passes(self._strategy, accelerator, budget, limit if supports_tree(model.config) else 0)
         self._initial = self.adapter()
 
     def adapter(self) -> Adapter:
@@ -156,7 +158,7 @@ class Learner(Learning):
     def _apply_gradients(self, learning_rate: float) -> float:
         norm = self._strategy.apply_gradients(learning_rate)
         if not math.isfinite(norm):
-            raise TrainingError("The gradient is not finite. Try a lower learning rate.")
+            raise TrainingError("The gradient is not finite. Try a lower learning rate, with a new --out.")
         return norm
 
 

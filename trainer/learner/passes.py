@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -32,12 +31,11 @@ class Outcome:
 
 
 class Passes:
-    def __init__(self, strategy: Strategy, group: Accelerator | PartialState, budget: int, *, packed: bool) -> None:
+    def __init__(self, strategy: Strategy, group: Accelerator | PartialState, budget: int, limit: float) -> None:
         self._strategy = strategy
         self._rank, self._ranks = group.process_index, group.num_processes
         self._budget = budget
-        # Unpacked sequences take a forward pass each, and ranks must take equally many.
-        self._limit = math.inf if packed else 0
+        self._limit = limit
 
     def run(self, sequences: Sequence[Targets], temperatures: Sequence[float], loss_of: LossOf | None) -> Outcome:
         """The same outcome on every rank. With `loss_of`, gradients are left with the strategy."""

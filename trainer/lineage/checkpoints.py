@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...rollouts.policy import ADAPTER_CONFIG, read_adapter_config
+from ...rollouts.policy import ADAPTER_CONFIG, Policy, model_hash, read_adapter_config
 from ...verifiers.base import InputError
-from .folder import RunFolder, read_model
-from .records import Record
+from .folder import RunFolder, read_model, write_model
+from .records import TRAINED_ON, Record, TrainedOn
 
 if TYPE_CHECKING:
     from ...rollouts.model.adapter import Adapter
@@ -21,6 +21,27 @@ class Checkpoint:
     """Of its adapter; None for a bare model."""
     version: str | None = None
     """The hash that its record gives the adapter."""
+    model_hash: str | None = None
+
+    @classmethod
+    def of(cls, policy: Policy, folder: Path | None) -> "Checkpoint":
+        return cls(policy.model, policy.revision, folder, policy.adapter_version, policy.model_hash)
+
+    def trained_on(self) -> frozenset[str]:
+        """The ids of the tasks and groups that it may have learnt from. Another trainer's adapter names none."""
+        if self.folder is None or not (self.folder / TRAINED_ON).exists():
+            return frozenset()
+        return frozenset(read_model(self.folder / TRAINED_ON, TrainedOn).ids)
+
+    def require_base(self, model: str) -> None:
+        """A folder is known by its contents, so it may have moved, and must not have changed."""
+        if self.model_hash is None:
+            same = model == self.model or (Path(model).exists() and Path(model).resolve() == Path(self.model).resolve())
+        else:
+            same = self.model_hash == model_hash(model)
+        if not same:
+            now = "which has changed or gone since" if model == self.model else f"not on {model}"
+            raise InputError(f"The checkpoint was made on the model {self.model}, {now}.")
 
     def load_adapter(self) -> "Adapter | None":
         from ...rollouts.model.adapter import Adapter
@@ -33,9 +54,14 @@ class Checkpoint:
         return adapter
 
 
+def save_checkpoint(folder: Path, adapter: "Adapter", trained_on: frozenset[str]) -> None:
+    write_model(folder / TRAINED_ON, TrainedOn(ids=sorted(trained_on)))
+    adapter.save(folder)
+
+
 def checkpoint_in(run: RunFolder, record: Record | None) -> Checkpoint:
     policy = record.policy if record else run.manifest().start
-    return Checkpoint(policy.model, policy.revision, run.adapter_folder(record), policy.adapter_version)
+    return Checkpoint.of(policy, run.adapter_folder(record))
 
 
 def find_checkpoint(name: str) -> Checkpoint:
@@ -47,8 +73,7 @@ def find_checkpoint(name: str) -> Checkpoint:
     if folder and RunFolder(folder).exists:
         return _in_run(RunFolder(folder), label)
     if (path / "record.json").is_file():
-        policy = read_model(path / "record.json", Record).policy
-        return Checkpoint(policy.model, policy.revision, path, policy.adapter_version)
+        return Checkpoint.of(read_model(path / "record.json", Record).policy, path)
     if (path / ADAPTER_CONFIG).is_file():
         config = read_adapter_config(path)
         if not config.get("base_model_name_or_path"):

@@ -1,7 +1,7 @@
 """Starting a run folder, or making sure that the one being resumed is the same run."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...rollouts.policy import Policy
 from ...verifiers.base import InputError
@@ -9,20 +9,13 @@ from ..config import Config
 from .folder import RunFolder, write_model
 from .records import Manifest
 
-if TYPE_CHECKING:
-    from ...rollouts.model.adapter import Adapter
-
 # A run may move to other hardware and its files to other folders; hashes of their contents are compared instead.
-_FREE_TO_CHANGE = ("hardware.", "wandb.", "tasks.path.", "tasks.databases.", "start.")
+_FREE_TO_CHANGE = ("hardware.", "wandb.", "tasks.path.", "tasks.databases.", "start.", "model.")
 
 
-def open_run(folder: RunFolder, config: Config, data: dict[str, str], start: Policy, adapter: "Adapter | None") -> None:
+def open_run(folder: RunFolder, config: Config, data: dict[str, str], start: Policy) -> None:
     if not folder.exists:
         write_model(folder.manifest_path, Manifest(config=config.model_dump(mode="json"), data=data, start=start))
-    elif folder.manifest().start.adapter_version != start.adapter_version:
-        raise _different_run(folder, "it started from other weights")
-    if adapter is not None:
-        adapter.save(folder.start_path)  # The run's own copy, so that it opens whole when the original has gone.
 
 
 def require_same_run(folder: RunFolder, config: Config, data: dict[str, str]) -> None:
@@ -38,11 +31,12 @@ def require_same_run(folder: RunFolder, config: Config, data: dict[str, str]) ->
     if data != manifest.data:
         changes.append("the tasks or their databases have changed")
     if changes:
-        raise _different_run(folder, "; ".join(changes))
+        raise different_run(folder, "; ".join(changes))
 
 
-def _different_run(folder: RunFolder, change: str) -> InputError:
-    return InputError(f"{folder.path} holds a different run: {change}. Undo that to resume, or name a new --out.")
+def different_run(folder: RunFolder, change: str) -> InputError:
+    keep = f" (start={folder.path} there keeps the accepted weights)" if folder.latest() else ""
+    return InputError(f"{folder.path} holds a different run: {change}. Undo that to resume, or name a new --out{keep}.")
 
 
 def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -9,6 +9,7 @@ from ...rollouts.policy import Policy
 from ..gate.evidence import Evidence
 
 FORMAT_VERSION = 1
+TRAINED_ON = "trained_on.json"
 
 
 class Manifest(BaseModel):
@@ -22,6 +23,13 @@ class Manifest(BaseModel):
     """What the first candidate has to beat."""
     empty_stages: dict[int, str] = {}
     """Stages that found nothing to learn from, and so left no candidate."""
+
+
+class TrainedOn(BaseModel):
+    """Beside an adapter: the tasks and groups that may never again count as held out for it."""
+
+    format: int = FORMAT_VERSION
+    ids: list[str]
 
 
 class Record(BaseModel):
