@@ -1,12 +1,11 @@
 """Making sure that the sampler holds the weights that the learner thinks it does."""
 
 from collections.abc import Sequence
-from statistics import fmean
 
 from ..rollouts.episode import Episode
 from ..rollouts.model.adapter import Adapter
 from .credit.samples import policy_sample
-from .learner.gap import gap_limit, require_small_gap
+from .learner.gap import gap_limit, measure_gap, require_small_gap
 from .learner.interface import Learning
 from .learner.sample import Sample
 
@@ -24,16 +23,11 @@ def confirm_sampler(
 
 
 def sampler_gap(learner: Learning, episodes: Sequence[Episode], adapter: Adapter | None, temperature: float) -> float:
-    """Score a few episodes under the adapter that they were sampled from, and return the gap in nats a token."""
+    """Score a few episodes under the adapter that they were sampled from."""
     sampled = [episode for episode in episodes if episode.generated_tokens]
     samples: list[Sample] = []
     for episode in sampled[:: max(1, len(sampled) // _MAX_EPISODES)][:_MAX_EPISODES]:
         if sum(len(sample.positions) for sample in samples) < _TOKENS:
             samples.append(policy_sample(episode, [0.0] * len(episode.steps)))
     scores = learner.logprobs(samples, adapter, temperature) if samples else []
-    gaps = [
-        abs(ours - theirs)
-        for sample, logprobs in zip(samples, scores, strict=True)
-        for ours, theirs in zip(logprobs, sample.sampler_logprobs or (), strict=True)
-    ]
-    return fmean(gaps) if gaps else 0.0
+    return measure_gap(scores, (sample.sampler_logprobs or () for sample in samples))

@@ -1,5 +1,6 @@
 """Putting an adapter into the engine's model without ever changing the base weights."""
 
+from functools import cache
 from typing import Any
 
 import psutil
@@ -13,6 +14,22 @@ from ..model.linear import LINEAR_LAYERS, linear, prepack, weight_of
 
 def free_memory(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
+
+
+@cache
+def _dither(shape: torch.Size, device: torch.device) -> Tensor:
+    generator = torch.Generator().manual_seed(0)
+    return torch.randint(1 << 16, shape, generator=generator, dtype=torch.int32).to(device)
+
+
+def _rounded(weight: Tensor, dtype: torch.dtype) -> Tensor:
+    """To bf16, up or down in proportion to nearness, by a fixed pattern.
+
+    Most of an adapter's changes are under half a step of bf16, so rounding to the nearest would undo them all together.
+    """
+    if dtype == torch.bfloat16:
+        weight.view(torch.int32).add_(_dither(weight.shape, weight.device)).bitwise_and_(-(1 << 16))
+    return weight.to(dtype)
 
 
 class _AdaptedForward:
@@ -31,7 +48,7 @@ class _AdaptedForward:
             down = change.down.to(weight.device, torch.float32)
             up = change.up.to(weight.device, torch.float32) * change.scale
             if self._merge:
-                weight = torch.addmm(weight.float(), up, down).to(weight.dtype)
+                weight = _rounded(torch.addmm(weight.float(), up, down), weight.dtype)
             else:
                 self._unmerged = down.to(weight.dtype), up.to(weight.dtype)
         self._weight = prepack(weight) if self._merge else weight
@@ -40,7 +57,7 @@ class _AdaptedForward:
         outputs = linear(inputs, self._weight, self._bias)
         if self._unmerged is not None:
             down, up = self._unmerged
-            outputs += inputs @ down.T @ up.T
+            outputs += linear(linear(inputs, down), up)
         return outputs
 
 

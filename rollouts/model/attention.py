@@ -20,7 +20,8 @@ Indices = NDArray[np.int64]
 
 _DECODE_TILE = 8
 _MIN_TILE, _MAX_TILE = 32, 512
-_FEW_KEYS = 768
+_FEW_KEYS, _FEW_ROWS = 768, 64
+_MAX_UNSHARED = 0.55
 # Tiles are batched with padding while the shortest has this share of the longest one's keys.
 _MIN_FILL = 0.7
 
@@ -91,8 +92,17 @@ class _TileBatch:
             self._distance[index, row:, 0] = 0  # A padding row that saw nothing would be NaN.
         self.query_of_row = queries.ravel()
         self.queries = torch.from_numpy(self.query_of_row.clip(min=0)).to(device)
-        self.keys = torch.from_numpy(keys.ravel()).to(device)
+        self._keys = torch.from_numpy(keys.ravel()).to(device)
         self._masks: dict[tuple[int | None, int], Tensor] = {}
+        self._rows: dict[tuple[int, int], Tensor] = {}
+
+    def gather(self, entries: Tensor) -> Tensor:
+        """The tiles' keys and values, head by head: in one copy, and in the order that the products read."""
+        heads, nodes, channels = entries.shape
+        if (heads, nodes) not in self._rows:
+            starts = torch.arange(heads, device=entries.device)[:, None] * nodes
+            self._rows[heads, nodes] = (starts + self._keys).ravel()
+        return entries.view(-1, channels).index_select(0, self._rows[heads, nodes])
 
     def mask(self, window: int | None, repeats: int, like: Tensor) -> Tensor:
         if (window, repeats) not in self._masks:
@@ -100,21 +110,21 @@ class _TileBatch:
             if window is not None:
                 hidden |= self._distance >= window
             mask = like.new_zeros(hidden.shape).masked_fill_(torch.from_numpy(hidden).to(like.device), -torch.inf)
-            self._masks[window, repeats] = mask.repeat_interleave(repeats, dim=1).unsqueeze(1)
+            self._masks[window, repeats] = mask.repeat_interleave(repeats, dim=1).unsqueeze(0)
         return self._masks[window, repeats]
 
 
 @dataclass
 class KeyValueStore:
-    """Keys and values by layer, as [slot, key or value, head, channel]."""
+    """Keys and values by layer, as [key heads then value heads, slot, channel]."""
 
     capacity: int
     layers: dict[int, Tensor] = field(default_factory=dict)
 
     def write(self, layer: int, slots: Tensor, entries: Tensor) -> Tensor:
         if layer not in self.layers:
-            self.layers[layer] = entries.new_empty((self.capacity, *entries.shape[1:]))
-        return self.layers[layer].index_copy_(0, slots, entries)
+            self.layers[layer] = entries.new_empty((len(entries), self.capacity, entries.shape[2]))
+        return self.layers[layer].index_copy_(1, slots, entries)
 
 
 class TreePlan:
@@ -139,15 +149,17 @@ class TreePlan:
 
 
 def _tiles(runs: Sequence[Run]) -> list[_Tile]:
-    if all(run.count == 1 for run in runs):
-        size = _DECODE_TILE
-    else:
+    def of_height(size: int) -> list[_Tile]:
+        lots = enumerate(cut_runs(runs, size))
+        return [_Tile(index * size, lot, np.unique(np.concatenate([run.path for run in lot]))) for index, lot in lots]
+
+    if any(run.count > 1 for run in runs):
         # Long contexts get tall tiles, or gathering their keys would outweigh the products.
-        size = int(np.clip(max(len(run.path) for run in runs) // 128 * 32, _MIN_TILE, _MAX_TILE))
-    return [
-        _Tile(index * size, lot, np.unique(np.concatenate([run.path for run in lot])))
-        for index, lot in enumerate(cut_runs(runs, size))
-    ]
+        return of_height(int(np.clip(max(len(run.path) for run in runs) // 128 * 32, _MIN_TILE, _MAX_TILE)))
+    tiles = of_height(_DECODE_TILE)
+    # Neighbours that share little would only compute each other's masked scores.
+    worthwhile = sum(len(tile.keys) for tile in tiles) < _MAX_UNSHARED * sum(len(run.path) for run in runs)
+    return tiles if worthwhile else of_height(1)
 
 
 def _alike(tiles: list[_Tile]) -> list[list[_Tile]]:
@@ -163,8 +175,8 @@ def _alike(tiles: list[_Tile]) -> list[list[_Tile]]:
 def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float, softcap: float | None) -> Tensor:
     if softcap is not None:
         scores = torch.tanh(query @ key.mT * (scale / softcap)) * softcap + mask
-    elif query.is_cpu and query.dtype == torch.bfloat16 and query.shape[2] > _MIN_TILE and key.shape[2] <= _FEW_KEYS:
-        # The CPU's fused kernel does not use its bf16 units, and these tiles are too small to need its thrift.
+    elif query.is_cpu and query.dtype == torch.bfloat16 and (key.shape[2] <= _FEW_KEYS or query.shape[2] <= _FEW_ROWS):
+        # The CPU's fused kernel does not use its bf16 units, and its thrift matters only for large tiles.
         scores = torch.add(mask, query @ key.mT, alpha=scale)
     else:
         return nn.functional.scaled_dot_product_attention(query, key, value, mask, scale=scale)
@@ -187,7 +199,7 @@ def tree_attention(
     heads, channels = query.shape[1], query.shape[3]
     key_heads = key.shape[1]
     repeats = heads // key_heads
-    entries = torch.stack((key[0].transpose(0, 1), value[0].transpose(0, 1)), dim=1)
+    entries = torch.cat((key[0], value[0]))
     if tree.store is not None:
         entries = tree.store.write(module.layer_idx, tree.nodes, entries)
     queries = query[0].transpose(0, 1)
@@ -195,11 +207,10 @@ def tree_attention(
     for batch in tree.batches:
         # Heads that share a key head become extra rows, so that keys are never repeated.
         rows = queries.index_select(0, batch.queries).view(batch.count, batch.height, key_heads, repeats, channels)
-        rows = rows.transpose(1, 2).reshape(batch.count, key_heads, -1, channels)
-        seen = entries.index_select(0, batch.keys).view(batch.count, batch.width, 2, key_heads, channels)
-        keys, values = seen.transpose(1, 3).unbind(2)
+        rows = rows.permute(2, 0, 1, 3, 4).reshape(key_heads, batch.count, -1, channels)
+        keys, values = batch.gather(entries).view(2, key_heads, batch.count, batch.width, channels).unbind()
         output = _attend(rows, keys, values, batch.mask(sliding_window, repeats, rows), scaling, softcap)
-        outputs.append(output.unflatten(2, (batch.height, repeats)).transpose(1, 2).reshape(-1, heads, channels))
+        outputs.append(output.unflatten(2, (-1, repeats)).permute(1, 2, 0, 3, 4).reshape(-1, heads, channels))
     joined = outputs[0] if len(outputs) == 1 else torch.cat(outputs)
     return joined.index_select(0, tree.row_of_query)[None], None
 

@@ -11,8 +11,9 @@ from transformers import GenerationConfig
 
 from weightloop.rollouts.embedded.engine import EmbeddedEngine
 from weightloop.rollouts.embedded.sampling import Row, sample
+from weightloop.rollouts.embedded.weights import _AdaptedForward
 from weightloop.rollouts.engine import Request
-from weightloop.rollouts.model.adapter import Adapter
+from weightloop.rollouts.model.adapter import Adapter, LowRank
 from weightloop.trainer import InputError
 
 
@@ -200,6 +201,16 @@ def test_switching_adapters_leaves_the_base_bit_identical(tiny_source, adapters)
         complete(engine, request(max_tokens=1, adapter=adapters[index % 2]))
     torch.testing.assert_close(model.state_dict(), source.load().state_dict(), atol=0, rtol=0)
     assert complete(engine, request()) == base
+
+
+def test_merging_in_bf16_keeps_changes_smaller_than_a_rounding_step():
+    layer = torch.nn.Linear(256, 256, bias=False, dtype=torch.bfloat16).requires_grad_(False)
+    layer.weight.fill_(-1.5)
+    forward, probe = _AdaptedForward(layer, merge=True), torch.eye(256, dtype=torch.bfloat16)
+    forward.adapt(LowRank(torch.ones(1, 256), torch.ones(256, 1), 1e-3))
+    assert (forward(probe).float() + 1.5).mean().item() == pytest.approx(1e-3, rel=0.05)
+    forward.adapt(LowRank(torch.ones(1, 256), torch.zeros(256, 1), 1.0))
+    assert torch.equal(forward(probe), layer.weight)
 
 
 def test_a_request_beyond_the_context_is_refused(engine):

@@ -20,7 +20,7 @@ class HardwareSettings(Settings):
     pack_tokens: PositiveInt | None = None
     """Tokens in one of the learner's micro-batches."""
     max_sampler_gap: PositiveFloat | None = None
-    """In nats a token, for a model that rounds worse than those that the default was measured on."""
+    """For a model that rounds worse than those that the default was measured on."""
     save_seconds: NonNegativeFloat = 60
     """Between saves of the state that a killed run resumes from."""
 

@@ -8,7 +8,6 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
-from statistics import fmean
 
 import torch
 
@@ -21,7 +20,7 @@ from ...verifiers.sqlite import QueryError, run_query
 from ..base_model import inspect_model
 from ..config import Config
 from ..errors import TrainingError
-from ..learner.gap import gap_limit
+from ..learner.gap import gap_limit, measure_gap
 from ..learner.interface import Learning
 from ..learner.launch import Ranks, local_world_size, world_size
 from ..learner.sample import Sample
@@ -57,12 +56,11 @@ class _Bench:
     async def gap(self, samples: list[Sample], adapter: Adapter | None, temperature: float = _TEMPERATURE) -> float:
         async with self.engine.paused():
             scores = self.learner.logprobs(samples, adapter, temperature)
-        pairs = (zip(ours, s.sampler_logprobs or (), strict=True) for ours, s in zip(scores, samples, strict=True))
-        return fmean(abs(ours - theirs) for pair in pairs for ours, theirs in pair)
+        return measure_gap(scores, (sample.sampler_logprobs or () for sample in samples))
 
     async def logprob_gap(self) -> Finding:
         gap, limit = await self.gap(await self.sample(None), None), self.gap_limit
-        return gap <= limit, f"sampler and learner differ by {gap:.2g} nats a token; a run stops above {limit}"
+        return gap <= limit, f"the gap between sampler and learner is {gap:.2g}; a run stops above {limit}"
 
     async def collectives(self) -> Finding:
         """Only one sample has a weight, so the gradient is the same whichever rank that sample is dealt to."""

@@ -19,7 +19,7 @@ from ...rollouts.model.loading import ModelSource, default_pack_tokens, supports
 from ...verifiers.base import InputError
 from ..config import LoraSettings
 from ..errors import TrainingError
-from .gap import gap_limit, require_small_gap
+from .gap import gap_limit, measure_gap, require_small_gap
 from .group import zero_stage
 from .interface import Learning, Update
 from .lora import add_lora
@@ -139,12 +139,11 @@ class Learner(Learning):
         # Imitation is always at temperature 1; the policy gradient is at the sampler's.
         temperatures = [1.0 if sample.sampler_logprobs is None else temperature for sample in samples]
         outcome = self._passes.run(samples, temperatures, loss_of)
-        gaps = [
-            (outcome.logprobs[index] - torch.tensor(sample.sampler_logprobs)).abs()
-            for index, sample in enumerate(samples)
-            if sample.sampler_logprobs is not None
-        ]
-        return _Pass(outcome.loss, torch.cat(gaps).mean().item() if gaps else None, outcome.logprobs)
+        sampled = {
+            i: sample.sampler_logprobs for i, sample in enumerate(samples) if sample.sampler_logprobs is not None
+        }
+        gap = measure_gap((outcome.logprobs[index].tolist() for index in sampled), sampled.values())
+        return _Pass(outcome.loss, gap if sampled else None, outcome.logprobs)
 
     def _use(self, adapter: Adapter | None) -> None:
         adapter = adapter or self._initial
