@@ -140,6 +140,11 @@ def _questions(database: sqlite3.Connection, names: list[str], rng: random.Rando
     return rows
 
 
+def _portable(database: bytes) -> bytes:
+    """Without the library's version in its header, which would make a run on another machine see changed data."""
+    return database[:96] + bytes(4) + database[100:]
+
+
 def quickstart_tasks() -> Path:
     """The task file, written with its database to the user's cache folder."""
     rng = random.Random(0)
@@ -151,6 +156,6 @@ def quickstart_tasks() -> Path:
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(path.with_name(".lock")):  # Several seeds are often started together.
-                write_atomically(path.with_name("company.sqlite"), database.serialize())
+                write_atomically(path.with_name("company.sqlite"), _portable(database.serialize()))
                 write_atomically(path, lines.encode())
     return path
