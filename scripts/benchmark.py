@@ -28,7 +28,8 @@ def compare(job: Job) -> dict[str, object]:
     timings: list[Timing] = []
     for side in (time_weightloop, time_trl):
         print(f"{job.work}: {side.__name__.removeprefix('time_')}", file=sys.stderr)
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        # Whatever the libraries print goes to standard error.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), os.dup2, (2, 1)) as process:
             timings.append(process.submit(side, job).result())
     ours, trl = timings
     # The first step pays for start-up work, on both sides.

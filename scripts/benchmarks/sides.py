@@ -5,7 +5,6 @@ import resource
 import sys
 import tempfile
 import time
-from contextlib import redirect_stdout
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -121,7 +120,7 @@ def time_trl(job: Job) -> Timing:
         def on_step_end(self, *_: Any, **__: Any) -> None:
             timing.seconds.append(time.perf_counter() - self.started)
 
-    with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
+    with tempfile.TemporaryDirectory() as folder:
         settings = GRPOConfig(
             folder,
             max_steps=len(job.steps),
