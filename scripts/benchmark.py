@@ -23,8 +23,6 @@ def processor() -> str:
 
 
 def compare(job: Job) -> dict[str, object]:
-    # weightloop bounds these kernel caches to save memory, which TRL's users can do too.
-    os.environ.update(ONEDNN_PRIMITIVE_CACHE_CAPACITY="192", LRU_CACHE_CAPACITY="192")
     timings: list[Timing] = []
     for side in (time_weightloop, time_trl):
         print(f"{job.work}: {side.__name__.removeprefix('time_')}", file=sys.stderr)
