@@ -7,16 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub.utils import enable_progress_bars
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
-from transformers.utils import logging
 from transformers.utils.hub import cached_file, extract_commit_hash
 
 from ..rollouts.chat import ChatFormat
 from ..rollouts.config import AgentConfig
 from ..rollouts.embedded.engine import EmbeddedEngine
 from ..rollouts.engine import Engine
-from ..rollouts.model.loading import ModelSource, choose_dtype
+from ..rollouts.model.loading import ModelSource, choose_dtype, show_download_bars_only
 from ..rollouts.prompts import opening_messages
 from ..rollouts.protocols import choose_protocol
 from ..rollouts.tools import BUILT_IN_TOOLS
@@ -70,7 +68,7 @@ class BaseModelInfo:
 
 def inspect_model(name: str, revision: str | None, precision: str, device: torch.device) -> BaseModelInfo:
     """A Hub model is pinned to the commit that its revision names now."""
-    _show_download_bars_only()
+    show_download_bars_only()
     try:
         if not Path(name).is_dir():
             revision = extract_commit_hash(cached_file(name, "config.json", revision=revision), None) or revision
@@ -89,12 +87,6 @@ def inspect_model(name: str, revision: str | None, precision: str, device: torch
         ChatFormat(tokenizer, _as_ids(generation.eos_token_id)),
         config,
     )
-
-
-def _show_download_bars_only() -> None:
-    if logging.is_progress_bar_enabled():
-        logging.disable_progress_bar()  # Which also turns off the Hub's.
-        enable_progress_bars()
 
 
 def _as_ids(ids: int | Iterable[int] | None) -> list[int]:

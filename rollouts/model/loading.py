@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from huggingface_hub.utils import enable_progress_bars
 from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, PretrainedConfig, PreTrainedModel
+from transformers.utils import logging
 
 from ...verifiers.base import InputError
 from .attention import TREE_ATTENTION
@@ -28,6 +30,7 @@ class ModelSource:
 
     def load(self) -> PreTrainedModel:
         """A frozen model with dropout off."""
+        show_download_bars_only()
         try:
             model: Any = AutoModelForCausalLM.from_pretrained(self.name, revision=self.revision, dtype=self.dtype)
         except SafetensorError as error:
@@ -35,6 +38,12 @@ class ModelSource:
         if supports_tree(model.config):
             model.set_attn_implementation(TREE_ATTENTION)
         return model.to(self.device).eval().requires_grad_(False)
+
+
+def show_download_bars_only() -> None:
+    if logging.is_progress_bar_enabled():
+        logging.disable_progress_bar()  # Which also turns off the Hub's.
+        enable_progress_bars()
 
 
 def supports_tree(config: PretrainedConfig) -> bool:

@@ -57,6 +57,8 @@ class Launch:
         if not self.devices:
             # With LoRA on the head as well, vLLM 0.32 on a CPU dies when it scores several prompts together.
             switches += ["--enforce-eager", "--lora-target-modules", *self.layer_kinds]
+            # vLLM 0.32 on a CPU dies when it cuts the prompt of a request that has a seed.
+            switches.append("--no-enable-chunked-prefill")
         if settings.memory_share is None:
             if self.devices:
                 values["--gpu-memory-utilization"] = SHARED_MEMORY_SHARE if self.sleeps else OWN_MEMORY_SHARE

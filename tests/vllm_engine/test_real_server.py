@@ -64,6 +64,11 @@ def test_logprobs_match_peft_at_each_temperature_in_one_batch(live, adapters, tm
     assert worst < 1e-3
 
 
+def test_more_prompt_tokens_than_one_step_takes_can_be_sampled_with_seeds(live):
+    requests = [replace(PLAIN, prompt=[8 + seed, *PROMPT * 3], max_tokens=2, seed=seed) for seed in range(24)]
+    assert [len(completion.tokens) for completion in sample(live, *requests)] == [2] * 24
+
+
 def test_many_prompts_can_be_scored_in_one_batch(live, adapters):
     items = [Continuation(PROMPT[: 1 + index], PROMPT[index : 2 * index + 1]) for index in range(32)]
     for adapter in (None, adapters[0]):
