@@ -8,6 +8,7 @@ import signal
 import threading
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -277,8 +278,12 @@ def test_a_model_folder_may_move_but_not_change(toy_job, toy_run, copied_run, tm
         evaluate(model, load_config(toy_job), progress=False)
 
 
-def test_an_interrupt_in_a_notebook_stops_and_saves(toy_job, tmp_path, monkeypatch):
-    step, request, heard = Learner.step, Interruption.request, threading.Event()
+def test_an_interrupt_in_a_notebook_stops_and_saves(toy_job, tmp_path, monkeypatch, request):
+    # A shell's background job starts with SIGINT ignored.
+    request.addfinalizer(
+        partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+    )
+    step, ask, heard = Learner.step, Interruption.request, threading.Event()
 
     def interrupted_step(*arguments, **options):
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
@@ -289,7 +294,7 @@ def test_an_interrupt_in_a_notebook_stops_and_saves(toy_job, tmp_path, monkeypat
         run(toy_job, tmp_path)
 
     monkeypatch.setattr(Learner, "step", interrupted_step)
-    monkeypatch.setattr(Interruption, "request", lambda *arguments: (request(*arguments), heard.set()))
+    monkeypatch.setattr(Interruption, "request", lambda *arguments: (ask(*arguments), heard.set()))
     with closing(asyncio.new_event_loop()) as loop, pytest.raises(Stopped):
         loop.run_until_complete(cell())
     assert ResumeState.load(tmp_path / "resume.pt").metrics_rows == 2
