@@ -20,6 +20,7 @@ from .gate.probes import Probes
 from .gate.statistics import paired_gain
 from .interruption import Interruption
 from .learner.interface import Learning
+from .learner_scoring import LearnerScoring
 from .lineage.checkpoints import checkpoint_in, save_checkpoint
 from .lineage.folder import RunFolder, read_model, write_model
 from .lineage.log import read_log
@@ -55,7 +56,7 @@ class Run:
         self._lag = lag
         self._interruption = interruption
         self._progress = actor.progress
-        self._probes = Probes(config.gate, actor.chat, actor.engine, self._cache)
+        self._probes = Probes(config.gate, actor.chat, LearnerScoring(actor.engine, self._learner), self._cache)
 
     async def finish(self, started: float) -> Summary:
         """Run every stage that has not been run, and report on the test split."""
@@ -113,7 +114,6 @@ class Run:
 
     async def _gate(self, name: str, candidate: Adapter, incumbent: Record | None) -> Evidence:
         before = await self._evaluate("gate", self._adapter_of(incumbent), incumbent.name if incumbent else "the start")
-        # Probing first puts it under the sampler check that ends the candidate's evaluation.
         with self._progress.phase(f"Probing {name} for forgetting"):
             probes = await self._probes.judge(candidate, self._config.alpha)
         after = await self._evaluate("gate", candidate, name)

@@ -88,7 +88,7 @@ class _Bench:
         return right <= limit < wrong, f"a new adapter's samples are {right:.2g} from it, and {wrong:.2g} from the base"
 
     async def scoring(self) -> Finding:
-        """The probes score many texts at once, which takes another path through the engine than sampling does."""
+        """Scoring many texts at once takes another path through the engine than sampling does."""
         adapter, samples = self.learner.adapter(), await self.sample(None)
         texts = [Continuation(s.tokens[: s.positions[0]], s.tokens[s.positions[0] :]) for s in samples]
         scores = await self.engine.score(texts, adapter)
