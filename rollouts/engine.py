@@ -38,6 +38,15 @@ class Continuation:
     context: Sequence[int]
     tokens: Sequence[int]
 
+    @property
+    def whole(self) -> list[int]:
+        return [*self.context, *self.tokens]
+
+    @property
+    def positions(self) -> range:
+        """Of `tokens` in `whole`."""
+        return range(len(self.context), len(self.context) + len(self.tokens))
+
 
 Generate = Callable[[Request], Awaitable[Completion]]
 

@@ -27,9 +27,6 @@ class LearnerScoring:
         return self._engine.paused()
 
     async def score(self, continuations: Sequence[Continuation], adapter: Adapter | None) -> list[list[float]]:
-        samples = [
-            Sample([*item.context, *item.tokens], range(len(item.context), len(item.context) + len(item.tokens)), ())
-            for item in continuations
-        ]
+        samples = [Sample(item.whole, item.positions, ()) for item in continuations]
         async with self.paused():
             return self._learner().logprobs(samples, adapter, 1.0)

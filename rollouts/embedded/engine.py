@@ -81,10 +81,7 @@ class EmbeddedEngine:
         while self._pump is not None and not self._pump.done():
             await asyncio.wait([self._pump])  # Running rows need their weights to stay.
         self._switch(adapter)
-        sequences = [
-            Targets([*item.context, *item.tokens], range(len(item.context), len(item.context) + len(item.tokens)))
-            for item in continuations
-        ]
+        sequences = [Targets(item.whole, item.positions) for item in continuations]
         return score(self._model, sequences, self._pack_tokens)
 
     def paused(self) -> AbstractAsyncContextManager[None]:

@@ -33,8 +33,7 @@ async def load_rehearsal(config: Config, actor: Actor, cache: Path) -> list[Samp
             sampled = await rehearsal_answers(actor.chat, actor.engine, _ANSWERS, derive_seed(config.seed, "rehearsal"))
             scores = await actor.engine.score(sampled, None)
         answers = [
-            _Answer(tokens=[*answer.context, *answer.tokens], logprobs=logprobs)
-            for answer, logprobs in zip(sampled, scores, strict=True)
+            _Answer(tokens=answer.whole, logprobs=logprobs) for answer, logprobs in zip(sampled, scores, strict=True)
         ]
         write_model(path, _Answers(answers=answers))
     return [
