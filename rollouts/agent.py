@@ -14,7 +14,8 @@ from .engine import Engine, Generate, Request
 from .episode import Call, Ending, Episode, Step
 from .prompts import opening_messages
 from .protocols import choose_protocol
-from .tools import BUILT_IN_TOOLS, Tool, run_call
+from .tools.tool import run_call
+from .tools.toolbox import Toolbox
 from .turns import Limit, TurnSampler
 
 if TYPE_CHECKING:
@@ -51,13 +52,13 @@ class Agent:
         chat: ChatFormat,
         engine: Engine,
         verifier: Callable[[Task, str], Awaitable[Verdict]],
-        extra_tools: Sequence[Tool] = (),
+        toolbox: Toolbox = (),
     ) -> None:
         self.config = config
         self.chat = chat
         self.engine = engine
         self.verifier = verifier
-        self._tools = {tool.name: tool for tool in (*(BUILT_IN_TOOLS[name] for name in config.tools), *extra_tools)}
+        self._tools = {tool.name: tool for tool in toolbox}
         self._protocol = choose_protocol(chat, list(self._tools.values()))
         self._openings: OrderedDict[tuple[str, str | None], _Opening] = OrderedDict()
 

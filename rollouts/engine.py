@@ -21,6 +21,10 @@ class Request:
     stop_ids: frozenset[int]
     stop_texts: tuple[str, ...] = ()
     """Sampling stops with the token that completes one of these in the new text."""
+    top_p: float = 1.0
+    """For serving alone: the log-probs stay those of the whole distribution."""
+    on_tokens: Callable[[Sequence[int]], None] | None = None
+    """Called with new tokens as they are sampled."""
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,12 @@ class Episode:
     answer: str | None
     """What follows the thinking in the last turn; None when a limit or a broken tool ended the episode."""
     verdict: Verdict
+    rewards: dict[str, float | None] = field(default_factory=dict)
+    """What each of the user's reward functions returned."""
+    shaping: float = 0.0
+    """The weighted sum of those that are not outcomes."""
+    environment: Any = None
+    """The user's environment as the episode left it, for reward functions to read."""
 
     @property
     def sampled_positions(self) -> list[int]:

@@ -12,7 +12,7 @@ from ..verifiers.task import Message
 from .chat import STAND_IN, ChatFormat, ToolSchema
 from .episode import Call
 from .prompts import with_instructions
-from .tools import Attempt, Tool
+from .tools.tool import Attempt, Tool
 
 
 class ToolProtocol(Protocol):

@@ -13,6 +13,7 @@ from pathlib import Path
 from statistics import fmean
 
 from weightloop.rollouts.agent import Agent
+from weightloop.rollouts.tools.sql import SQL_TOOLS
 from weightloop.trainer import load_config
 from weightloop.trainer.actor import Actor
 from weightloop.trainer.agreement import sampler_gap
@@ -35,7 +36,10 @@ async def measure(run: str, overrides: list[str]) -> None:
     with closing(build_verifier(config.verifier)) as verifier, tempfile.TemporaryDirectory() as scratch:
         tasks = (await load_data(config, verifier)).splits["train"]
         async with base.open_engine(config, placement, Path(scratch), config.lora.rank) as engine:
-            actor = Actor(Agent(config.agent, base.chat, engine, verifier), Progress(visible=False))
+            actor = Actor(
+                Agent(config.agent, base.chat, engine, verifier, [SQL_TOOLS[name] for name in config.agent.tools]),
+                Progress(visible=False),
+            )
             learner = ranks.learner(base.source, config.lora, 0)
             learner.load(newest)
             await Grpo(Workbench(config, tasks, actor, learner, [], newest, 0), GrpoState()).advance()

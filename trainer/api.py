@@ -1,31 +1,28 @@
 """The jobs that the command line offers. Each checks its cheap inputs first, and only then imports torch."""
 
-import asyncio
-import signal
-import tempfile
 import time
-from collections.abc import Coroutine, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from contextlib import AsyncExitStack, closing
 from pathlib import Path
-from typing import Any, TypeVar
 
 from ..rollouts.agent import Agent
 from ..rollouts.policy import Policy, model_hash
+from ..rollouts.tools.toolbox import open_toolbox
 from ..verifiers.base import InputError, derive_seed
 from ..verifiers.verifier import build_verifier
 from .config import Config
 from .data import load_data
+from .event_loop import run_job
+from .findings import Check, Diagnosis
 from .interruption import Interruption
 from .learner.launch import Ranks, lead_ranks, local_world_size, rank, serve_commands
 from .lineage.checkpoints import Checkpoint, find_checkpoint, save_checkpoint
 from .lineage.folder import RunFolder
 from .lineage.opening import open_run, require_same_run
 from .preflight import report, resumed_start, start_adapter, start_of
-from .results import Accuracy, Check, Diagnosis, Summary
+from .results import Accuracy, Summary
 from .tracking.progress import Progress
-
-Result = TypeVar("Result")
+from .trial import open_trial
 
 
 def evolve(config: Config, out: str | Path, *, progress: bool = True) -> Summary | None:
@@ -37,7 +34,7 @@ def evolve(config: Config, out: str | Path, *, progress: bool = True) -> Summary
         return serve_commands()
     with lead_ranks() as ranks:
         interruption = Interruption()
-        return _run(_evolve(config, RunFolder(out), ranks, Progress(progress), interruption), interruption)
+        return run_job(_evolve(config, RunFolder(out), ranks, Progress(progress), interruption), interruption)
 
 
 def doctor(config: Config, *, progress: bool = True) -> Diagnosis | None:
@@ -47,7 +44,7 @@ def doctor(config: Config, *, progress: bool = True) -> Diagnosis | None:
     with lead_ranks() as ranks:
         from .hardware.doctor import diagnose
 
-        return _run(diagnose(config, ranks, Progress(progress)))
+        return run_job(diagnose(config, ranks, Progress(progress)))
 
 
 def evaluate(
@@ -56,30 +53,12 @@ def evaluate(
     """The checkpoint's model and adapter, acting as the config's agent on one split of the config's tasks."""
     if split not in ("train", "gate", "test") or samples < 1:
         raise InputError("The split must be train, gate or test, and samples at least 1.")
-    return _run(_evaluate(find_checkpoint(str(checkpoint)), config, split, samples, Progress(progress)))
+    return run_job(_evaluate(find_checkpoint(str(checkpoint)), config, split, samples, Progress(progress)))
 
 
 def check(config: Config, arguments: Sequence[str] = ("CONFIG",)) -> Check:
     """All that can be known before training, without loading weights. `arguments` go into the launch command."""
-    return _run(_check(config, list(arguments)))
-
-
-def _run(job: Coroutine[Any, Any, Result], interruption: Interruption | None = None) -> Result:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:  # A notebook's thread already has a loop, and gets the interrupt.
-        with ThreadPoolExecutor(1) as thread:
-            outcome = thread.submit(asyncio.run, job)
-            try:
-                return outcome.result()
-            except KeyboardInterrupt:
-                if interruption is None:
-                    raise
-                interruption.request(signal.SIGINT)
-                return outcome.result()
-    return asyncio.run(job)
+    return run_job(_check(config, list(arguments)))
 
 
 async def _evolve(
@@ -92,6 +71,7 @@ async def _evolve(
         data = await load_data(config, verifier, start.trained_on())
         data.require(*data.splits)
         fingerprints = data.fingerprints()
+        toolbox = await stack.enter_async_context(open_toolbox(config.agent, config.sandbox))
         stack.enter_context(folder.locked())
         if folder.exists:
             require_same_run(folder, config, fingerprints)
@@ -104,7 +84,7 @@ async def _evolve(
 
         base = inspect_model(config.model, start.revision, config.hardware.precision, ranks.device)
         placement, gpu_memory = actual_placement(config.hardware, local_world_size())
-        progress.say(report(config, data, base, placement, gpu_memory).describe())
+        progress.say(report(config, data, toolbox, base, placement, gpu_memory).describe())
         say_if_ranks_are_missing(config.hardware, progress)
         adapter = start_adapter(start, config)
         version = adapter.version if adapter else None
@@ -126,7 +106,7 @@ async def _evolve(
         run = Run(
             config,
             data,
-            Actor(Agent(config.agent, base.chat, engine, verifier), progress),
+            Actor(Agent(config.agent, base.chat, engine, verifier, toolbox), progress),
             lambda: ranks.learner(
                 base.source, config.lora, derive_seed(config.seed, "lora"), config.hardware.pack_tokens
             ),
@@ -140,28 +120,14 @@ async def _evolve(
 
 
 async def _evaluate(checkpoint: Checkpoint, config: Config, split: str, samples: int, progress: Progress) -> Accuracy:
-    with closing(build_verifier(config.verifier)) as verifier, tempfile.TemporaryDirectory() as scratch:
-        checkpoint.require_base(checkpoint.model)
-        data = await load_data(config, verifier, checkpoint.trained_on())
-        data.require(split)
-        if data.not_held_out and split != "train":
-            progress.say(f"{data.not_held_out:,} tasks are not held out, since the checkpoint was trained on them.")
-        revision = checkpoint.revision or (config.revision if checkpoint.model == config.model else None)
-
-        from .actor import Actor
-        from .base_model import inspect_model
+    async with open_trial([checkpoint], config, split, progress) as trial:
         from .evaluation import attempt_held_out, evaluation_of
-        from .hardware.plan import actual_placement, default_device
 
-        adapter = checkpoint.load_adapter()
-        base = inspect_model(checkpoint.model, revision, config.hardware.precision, default_device())
-        placement, _ = actual_placement(config.hardware.model_copy(update={"lag": 0}), ranks=0)
-        lora_rank = max(len(change.down) for change in adapter.changes().values()) if adapter else 1
-        async with base.open_engine(config, placement, Path(scratch), lora_rank) as engine:
-            actor = Actor(Agent(config.agent, base.chat, engine, verifier), progress)
-            seed, label = derive_seed(config.seed, split), f"Scoring on the {split} split"
-            episodes = await attempt_held_out(actor, data.splits[split], adapter, samples, seed, label)
-            return evaluation_of(episodes, samples).accuracy()
+        seed, label = derive_seed(config.seed, split), f"Scoring on the {split} split"
+        episodes = await attempt_held_out(
+            trial.actor, trial.data.splits[split], trial.adapters[0], samples, seed, label
+        )
+        return evaluation_of(episodes, samples).accuracy()
 
 
 async def _check(config: Config, arguments: list[str]) -> Check:
@@ -175,6 +141,7 @@ async def _check(config: Config, arguments: list[str]) -> Check:
 
     start_adapter(start, config)
     base = inspect_model(config.model, start.revision, config.hardware.precision, default_device())
-    found = report(config, data, base, *planned_placement(config.hardware))
+    async with open_toolbox(config.agent, config.sandbox) as toolbox:
+        found = report(config, data, toolbox, base, *planned_placement(config.hardware))
     launch, self_test = (launch_command(config.hardware, [command, *arguments]) for command in ("evolve", "doctor"))
     return found.model_copy(update={"launch": launch, "self_test": self_test})

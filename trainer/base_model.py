@@ -17,7 +17,7 @@ from ..rollouts.engine import Engine
 from ..rollouts.model.loading import ModelSource, choose_dtype, show_download_bars_only
 from ..rollouts.prompts import opening_messages
 from ..rollouts.protocols import choose_protocol
-from ..rollouts.tools import BUILT_IN_TOOLS
+from ..rollouts.tools.toolbox import Toolbox
 from ..verifiers.base import InputError
 from ..verifiers.task import Task
 from .config import Config
@@ -38,8 +38,8 @@ class BaseModelInfo:
     def context_length(self) -> int | None:
         return getattr(self.config.get_text_config(), "max_position_embeddings", None)
 
-    def prompt_lengths(self, agent: AgentConfig, tasks: Iterable[Task]) -> list[int]:
-        protocol = choose_protocol(self.chat, [BUILT_IN_TOOLS[name] for name in agent.tools])
+    def prompt_lengths(self, agent: AgentConfig, toolbox: Toolbox, tasks: Iterable[Task]) -> list[int]:
+        protocol = choose_protocol(self.chat, toolbox)
         prompts = (protocol.introduce(opening_messages(agent, task)) for task in tasks)
         return [
             len(self.chat.encode_prompt(prompt, protocol.schemas, **agent.template_arguments)) for prompt in prompts

@@ -7,7 +7,10 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from ..rollouts.config import AgentConfig
 from ..verifiers.base import Settings
-from ..verifiers.config import TasksConfig, VerifierConfig
+from ..verifiers.config import VerifierConfig
+from ..verifiers.paths import NameOrPath
+from ..verifiers.sandbox.config import SandboxConfig
+from ..verifiers.tasks_config import TasksConfig
 from .gate.config import GateConfig
 from .hardware.config import HardwareSettings
 from .tracking.config import WandbSettings
@@ -60,14 +63,15 @@ class GrpoSettings(Settings):
 
 
 class Config(Settings):
-    model: str = Field(min_length=1)
+    model: NameOrPath = Field(min_length=1)
     revision: str | None = None
-    start: str | None = None
+    start: NameOrPath | None = None
     """A checkpoint of the same model to train on from."""
     seed: int = 0
     tasks: TasksConfig
     verifier: VerifierConfig
     agent: AgentConfig = AgentConfig()
+    sandbox: SandboxConfig = SandboxConfig()
     stages: list[StageName] = Field(default=["star", "grpo"], min_length=1)
     rounds: PositiveInt = 1
     lora: LoraSettings = LoraSettings()
@@ -85,5 +89,4 @@ class Config(Settings):
 
     @property
     def alpha(self) -> float:
-        """Each stage ends in one attempt at the gate, and the run's error rate is divided among them."""
-        return self.gate.error_rate / len(self.schedule)
+        return self.gate.alpha(len(self.schedule))

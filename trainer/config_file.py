@@ -1,24 +1,22 @@
 """From a YAML file or a preset, with `key=value` overrides, to a `Config`."""
 
 import difflib
-import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, get_args
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel, ValidationError
 
 from .. import configs
 from ..verifiers.base import InputError
+from ..verifiers.paths import Anchor
 from .config import Config
 
 _PRESETS = Path(configs.__file__).parent
 _MAX_BYTES = 1 << 20
 _MAX_EXTENDS = 8
-_PATH_KEYS = (("tasks", "path"), ("tasks", "databases"))
-# These may also be names on the Hub, so they count as paths only where they exist.
-_NAME_OR_PATH_KEYS = ("model", "start")
 GENERATED = "generated:"
 
 
@@ -48,8 +46,7 @@ def load_config(source: str | Path, overrides: Iterable[str] = ()) -> Config:
     values = _read(str(source), Path(), depth=0)
     for override in overrides:
         _apply(values, override)
-    _anchor_paths(values, Path.cwd())
-    values = _without_nulls(values)
+    values = _without_nulls(_anchored(values, Config, Path.cwd()))
     for section in ("tasks", "verifier"):
         values.setdefault(section, {})  # So that the message names the key that is missing.
     try:
@@ -69,7 +66,7 @@ def _read(source: str, folder: Path, depth: int) -> dict[str, Any]:
     values = _parse(path.read_bytes(), source)
     if not isinstance(values, dict):
         raise InputError(f"{source} must hold `key: value` lines, such as `model: NAME`.")
-    _anchor_paths(values, path.parent)
+    values = _anchored(values, Config, path.parent)
     if (parent := values.pop("extends", None)) is None:
         return values
     if depth == _MAX_EXTENDS:
@@ -106,21 +103,32 @@ def _apply(values: dict[str, Any], override: str) -> None:
             raise InputError(f"In `{override}`, `{section}` is a single value, not a section.")
     field = _fields(sections).get(name)
     # Prompts and paths stay as typed, although they may hold YAML's colons, braces and hashes.
-    is_text = field is not None and field.annotation in (str, str | None) and text != "null"
+    is_text = field is not None and _options(field.annotation) - {type(None)} == {str} and text != "null"
     values[name] = text if is_text else _parse(text, f"`{override}`")
 
 
+def _options(annotation: Any) -> set[Any]:
+    """The plain types that a setting may have."""
+    if get_origin(annotation) is Annotated:
+        return _options(get_args(annotation)[0])
+    if get_origin(annotation) in (Union, UnionType):
+        return set().union(*map(_options, get_args(annotation)))
+    return {annotation}
+
+
+def _is_section(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, BaseModel)
+
+
 def _fields(sections: Iterable[str | int]) -> dict[str, Any]:
-    fields = Config.model_fields
+    kinds: set[Any] = {Config}
     for section in sections:
-        kind = fields[section].annotation if section in fields else None
-        fields = kind.model_fields if isinstance(kind, type) and issubclass(kind, BaseModel) else {}
-    return fields
-
-
-def _absolute(folder: Path, value: str) -> Path:
-    """Unlike pathlib's, these functions leave an unknown `~name` and symbolic links alone."""
-    return Path(os.path.abspath(folder / os.path.expanduser(value)))  # noqa: PTH100, PTH111
+        if isinstance(section, int):
+            inner = [get_args(kind)[0] for kind in kinds if get_origin(kind) is list]
+        else:
+            inner = [k.model_fields[section].annotation for k in kinds if _is_section(k) and section in k.model_fields]
+        kinds = set().union(*map(_options, inner))
+    return next((kind.model_fields for kind in kinds if _is_section(kind)), {})
 
 
 def _without_nulls(values: Any, sections: tuple[str, ...] = ()) -> Any:
@@ -135,16 +143,20 @@ def _without_nulls(values: Any, sections: tuple[str, ...] = ()) -> Any:
     }
 
 
-def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
-    for section, key in _PATH_KEYS:
-        value = values[section].get(key) if isinstance(values.get(section), dict) else None
-        if isinstance(value, str) and not value.startswith(GENERATED):
-            values[section][key] = str(_absolute(folder, value))
-    for key in _NAME_OR_PATH_KEYS:
-        if isinstance(value := values.get(key), str) and value:
-            path = _absolute(folder, value)
-            if path.exists() or path.with_name(path.name.partition("@")[0] or ".").exists():
-                values[key] = str(path)
+def _anchored(value: Any, kind: Any, folder: Path) -> Any:
+    """`value`, with every path in it made absolute."""
+    origin, parts = get_origin(kind), get_args(kind)
+    if isinstance(kind, Anchor):
+        return kind.resolve(value, folder) if isinstance(value, str) else value
+    if origin in (Annotated, Union, UnionType):
+        for part in parts:
+            value = _anchored(value, part, folder)
+    elif origin is list and isinstance(value, list):
+        return [_anchored(item, parts[0], folder) for item in value]
+    elif _is_section(kind) and isinstance(value, dict):
+        kinds = {name: field.rebuild_annotation() for name, field in kind.model_fields.items()}
+        return {key: _anchored(item, kinds.get(key), folder) for key, item in value.items()}
+    return value
 
 
 def _explain(problem: Any) -> str:

@@ -4,15 +4,16 @@ from dataclasses import replace
 from math import inf, isfinite
 from typing import TYPE_CHECKING
 
+from ..rollouts.tools.toolbox import Toolbox
 from ..rollouts.vllm.config import find_interpreter
 from ..verifiers.base import InputError
 from .config import Config
 from .data import Data, count_groups
+from .findings import Check, SplitSize
 from .hardware.placement import Placement
 from .lineage.checkpoints import Checkpoint, checkpoint_in, find_checkpoint
 from .lineage.folder import RunFolder
 from .lineage.opening import different_run
-from .results import Check, SplitSize
 
 if TYPE_CHECKING:
     from ..rollouts.model.adapter import Adapter
@@ -58,7 +59,9 @@ def start_adapter(start: Checkpoint, config: Config) -> "Adapter | None":
     return adapter
 
 
-def report(config: Config, data: Data, base: "BaseModelInfo", placement: Placement, gpu_memory: float | None) -> Check:
+def report(
+    config: Config, data: Data, toolbox: Toolbox, base: "BaseModelInfo", placement: Placement, gpu_memory: float | None
+) -> Check:
     from ..rollouts.vllm.launch import supported_rank
     from .gate.statistics import smallest_gain
     from .hardware.plan import plan_gpus
@@ -69,7 +72,7 @@ def report(config: Config, data: Data, base: "BaseModelInfo", placement: Placeme
         # A login node that only plans for GPUs need not have vLLM.
         if vllm.python or base.source.device.type == "cuda" or not placement.learner_gpus:
             find_interpreter(vllm)
-    lengths = {name: base.prompt_lengths(config.agent, tasks) for name, tasks in data.splits.items()}
+    lengths = {name: base.prompt_lengths(config.agent, toolbox, tasks) for name, tasks in data.splits.items()}
     limit = min(base.context_length or inf, vllm.max_model_len or inf)
     if min(lengths["train"]) >= limit:
         raise InputError(f"Every prompt fills the {limit} tokens of {config.model}'s context. Shorten the prompts.")

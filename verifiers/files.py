@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from .base import InputError, digest
-from .config import TasksConfig
 from .groups import assign_groups
 from .layouts import RowReader
 from .records import Record, read_records
 from .task import Task
+from .tasks_config import TasksConfig
 
 
 def load_tasks(config: TasksConfig) -> list[Task]:

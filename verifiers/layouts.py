@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from .base import InputError, digest
-from .config import TasksConfig
 from .math_text import CALCULATOR_MARK
 from .records import Record
 from .task import Message, Task
+from .tasks_config import TasksConfig
 from .text import excerpt
 
 PROMPT_COLUMNS = ("prompt", "question", "problem", "messages")

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .base import InputError, derive_seed, digest
-from .config import TasksConfig
 from .task import Task
+from .tasks_config import TasksConfig
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,10 @@ class Task:
     """The row's other columns. `database`, where present, is an absolute path."""
     origin: str = ""
     """File and line, for messages."""
+    source: str = ""
+    """The name of its source, where several are mixed."""
+    kind: str | None = None
+    """The kind of verifier that its layout implies, for a config that names none."""
 
 
 @dataclass(frozen=True)

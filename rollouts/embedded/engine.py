@@ -9,11 +9,11 @@ import torch
 
 from ..engine import Completion, Continuation, Generate, Request
 from ..model.adapter import Adapter
-from ..model.loading import default_pack_tokens, supports_tree
+from ..model.loading import default_pack_tokens
 from ..model.packing import Targets, score
 from ..model.shape import cache_bytes_per_token
 from .cache import unshared
-from .runners import PlainRunner, TreeRunner
+from .runners import choose_runner
 from .sampling import Decode, Row
 from .weights import AdaptedWeights, free_memory, version_of
 
@@ -32,10 +32,7 @@ class EmbeddedEngine:
         self._weights = AdaptedWeights(model, merge)
         self._pack_tokens = default_pack_tokens(model.device)
         self._capacity = cache_tokens or _affordable_cache_tokens(model)
-        if supports_tree(model.config):
-            self._runner = TreeRunner(model, self._weights.head, self._capacity, self._pack_tokens)
-        else:
-            self._runner = PlainRunner(model)
+        self._runner = choose_runner(model, self._weights, self._capacity)
         self._sessions = 0
         self._waiting: list[Row] = []
         self._running: list[Row] = []

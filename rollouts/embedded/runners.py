@@ -11,8 +11,10 @@ from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteria
 
 from ..model.attention import KeyValueStore, Run, TreePlan, cut_runs
 from ..model.head import chunk_rows, logits_of, softcap_of
+from ..model.loading import default_pack_tokens, supports_tree
 from .cache import PrefixCache, unshared
 from .sampling import Row, sample
+from .weights import AdaptedWeights
 
 
 class TreeRunner:
@@ -129,3 +131,9 @@ class PlainRunner:
             logits_processor=LogitsProcessorList([choose]),
             stopping_criteria=StoppingCriteriaList([finished]),
         )
+
+
+def choose_runner(model: Any, weights: AdaptedWeights, capacity: int) -> TreeRunner | PlainRunner:
+    if supports_tree(model.config):
+        return TreeRunner(model, weights.head, capacity, default_pack_tokens(model.device))
+    return PlainRunner(model)

@@ -34,6 +34,8 @@ class Row:
     def append(self, token: int, logprob: float) -> None:
         self.tokens.append(token)
         self._logprobs.append(logprob)
+        if self.request.on_tokens:
+            self.request.on_tokens([token])
         if token in self.request.stop_ids:
             finish = "stop_id"
         elif self._stop_window and self._wrote_stop_text():

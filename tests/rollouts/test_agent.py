@@ -15,7 +15,8 @@ from tiny_tokenizers import FAMILIES, tiny_tokenizer
 from weightloop.rollouts.agent import Agent
 from weightloop.rollouts.chat import ChatFormat
 from weightloop.rollouts.config import AgentConfig
-from weightloop.rollouts.tools import BUILT_IN_TOOLS, Tool
+from weightloop.rollouts.tools.sql import SQL_TOOLS
+from weightloop.rollouts.tools.tool import Tool
 from weightloop.verifiers.base import Settings
 from weightloop.verifiers.task import Task, Verdict
 
@@ -43,7 +44,13 @@ async def ends_with_reference(task, answer):
 
 def agent_for(family, script, context=8192, verifier=ends_with_reference, extra_tools=(), **config):
     chat = chat_for(family) if isinstance(family, str) else family
-    return Agent(AgentConfig(**config), chat, ScriptedEngine(chat, script, context), verifier, extra_tools)
+    return Agent(
+        AgentConfig(**config),
+        chat,
+        ScriptedEngine(chat, script, context),
+        verifier,
+        [*(SQL_TOOLS[name] for name in config.get("tools", ())), *extra_tools],
+    )
 
 
 def run(agent, task, **options):
@@ -99,7 +106,7 @@ class TestTokens:
         episode = run(agent, task)
         call = {"type": "function", "function": {"name": "sql", "arguments": {"query": QUERY}}}
         exchange = [{"role": "assistant", "content": "", "tool_calls": [call]}, {"role": "tool", "content": "12"}]
-        expected = agent.chat.encode_prompt([*task.messages, *exchange], [BUILT_IN_TOOLS["sql"].schema])
+        expected = agent.chat.encode_prompt([*task.messages, *exchange], [SQL_TOOLS["sql"].schema])
         assert agent.chat.decode(episode.tokens[: episode.steps[1].start]) == agent.chat.decode(expected)
 
     @pytest.mark.parametrize("call", ["```sql\nSELECT 1\n```\nResult: made up", "```sql\nSELECT 1\n```"])

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from tiny_tokenizers import FAMILIES, tiny_tokenizer
 
 from weightloop.rollouts.chat import ChatFormat
-from weightloop.rollouts.tools import BUILT_IN_TOOLS
+from weightloop.rollouts.tools.sql import SQL_TOOLS
 from weightloop.verifiers.base import InputError
 
 every_family = pytest.mark.parametrize("family", FAMILIES)
@@ -31,7 +31,7 @@ def conversation(text):
 @given(text=st.lists(st.sampled_from(["cat", " the", "\n", " ", "<b>", "<", "|>", "é", "日", "```"])).map("".join))
 def test_ordinary_text_is_encoded_as_transformers_would(family, text):
     chat = chat_for(family)
-    for tools in ([], [BUILT_IN_TOOLS["sql"].schema]):
+    for tools in ([], [SQL_TOOLS["sql"].schema]):
         expected = chat.tokenizer.apply_chat_template(conversation(text), tools or None, add_generation_prompt=True)
         assert chat.encode_prompt(conversation(text), tools) == expected["input_ids"]
 

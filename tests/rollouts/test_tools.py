@@ -4,7 +4,8 @@ from contextlib import closing
 
 import pytest
 
-from weightloop.rollouts.tools import BUILT_IN_TOOLS, Attempt, run_call
+from weightloop.rollouts.tools.sql import SQL_TOOLS
+from weightloop.rollouts.tools.tool import Attempt, run_call
 from weightloop.verifiers.task import Task
 
 COUNT_TO_100 = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 100) "
@@ -15,7 +16,7 @@ def call(tmp_path):
     with closing(sqlite3.connect(tmp_path / "pets.sqlite")) as connection:
         connection.executescript("CREATE TABLE pets (name, age); INSERT INTO pets VALUES ('Tom', 3.5), ('Rex', NULL)")
     task = Task("id", "group", [], "", {"database": str(tmp_path / "pets.sqlite")})
-    return lambda **arguments: asyncio.run(run_call(Attempt("sql", arguments), BUILT_IN_TOOLS, task))
+    return lambda **arguments: asyncio.run(run_call(Attempt("sql", arguments), SQL_TOOLS, task))
 
 
 @pytest.mark.parametrize(

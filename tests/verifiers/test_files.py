@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from weightloop.verifiers import records
 from weightloop.verifiers.base import InputError
-from weightloop.verifiers.config import TasksConfig
 from weightloop.verifiers.files import load_completions, load_tasks
+from weightloop.verifiers.tasks_config import TasksConfig
 
 ROWS = [{"prompt": "Café\u2028bill?", "answer": 4}, {"prompt": "b", "answer": "2/3"}, {"prompt": "c", "answer": 0.5}]
 LINES = [json.dumps(row, ensure_ascii=False) for row in ROWS]

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from weightloop.verifiers.config import TasksConfig, VerifierConfig
+from weightloop.verifiers.config import VerifierConfig
 from weightloop.verifiers.files import load_tasks
 from weightloop.verifiers.sqlite import run_query
 from weightloop.verifiers.task import Task
+from weightloop.verifiers.tasks_config import TasksConfig
 from weightloop.verifiers.verifier import build_verifier
 
 DATA = Path(__file__).parents[3] / "shared" / "data"

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from weightloop.verifiers.base import InputError
-from weightloop.verifiers.config import TasksConfig
 from weightloop.verifiers.files import load_tasks
 from weightloop.verifiers.splits import fingerprint, split_tasks
+from weightloop.verifiers.tasks_config import TasksConfig
 
 
 def load(path, **options):

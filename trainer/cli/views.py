@@ -2,19 +2,14 @@
 
 import shlex
 import textwrap
-from collections import Counter
-from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
-from ...verifiers.task import Task, Verdict
-from ..data import count_groups
 from ..results import Accuracy, Log, Summary, Transcript
 
-_SHOWN_TASKS = 5
 _SHOWN_CHARACTERS = 240
 
 
-def _line(text: str) -> str:
+def one_line(text: str) -> str:
     flat = " ".join(text.split())
     return flat if len(flat) <= _SHOWN_CHARACTERS else flat[:_SHOWN_CHARACTERS] + "…"
 
@@ -24,9 +19,9 @@ def _paragraph(text: str) -> str:
 
 
 def _transcript(title: str, transcript: Transcript) -> str:
-    lines = [f"{title} ({transcript.status}: {_line(transcript.reason)})"]
+    lines = [f"{title} ({transcript.status}: {one_line(transcript.reason)})"]
     for turn in transcript.turns:
-        lines += [f"  agent: {_line(turn.text)}", *(f"  tool:  {_line(text)}" for text in turn.observations)]
+        lines += [f"  agent: {one_line(turn.text)}", *(f"  tool:  {one_line(text)}" for text in turn.observations)]
     return "\n".join(lines)
 
 
@@ -48,7 +43,7 @@ def summary(result: Summary, config_arguments: str) -> str:
     title = (
         "A question that training fixed" if result.after.status != result.before.status == "failed" else "A question"
     )
-    question = f"{title}: {_line(result.before.question)}\n{_transcript('Before', result.before)}"
+    question = f"{title}: {one_line(result.before.question)}\n{_transcript('Before', result.before)}"
     if result.latest is None:
         verdict = (
             f"The gate accepted nothing, so test accuracy stays at {test.before:.1%} ({test.groups} groups; {took})."
@@ -76,20 +71,3 @@ def accuracy(result: Accuracy, split: str) -> str:
     if result.errors:
         lines.append(f"{result.errors} episodes could not be graded; their tasks count as not passed.")
     return "\n".join(lines)
-
-
-def tasks(loaded: Sequence[Task], split_of: Mapping[str, str]) -> str:
-    sizes = Counter(split_of.values())
-    shown = [
-        f"{task.origin} ({split_of[task.id]})\n"
-        f"  prompt: {_line(str(task.messages[-1]['content']))}\n  answer: {_line(task.reference)}"
-        for task in loaded[:_SHOWN_TASKS]
-    ]
-    splits = ", ".join(f"{sizes[name]:,} {name}" for name in ("train", "gate", "test"))
-    return "\n".join([*shown, f"{len(loaded):,} tasks in {count_groups(loaded):,} groups: {splits}. --json lists all."])
-
-
-def verdicts(origins: Sequence[str], results: Sequence[Verdict]) -> str:
-    counts = Counter(verdict.status for verdict in results)
-    lines = [f"{origin}: {v.status}: {_line(v.reason)}" for origin, v in zip(origins, results, strict=True)]
-    return "\n".join([*lines, f"{counts['passed']} passed, {counts['failed']} failed, {counts['error']} errors."])

@@ -16,3 +16,7 @@ class GateConfig(Settings):
     """How much less likely the base's own general answers may become, in nats a token."""
     choice_tolerance: float = Field(default=0.05, gt=0, le=1)
     """How far the probability of the right choice may fall below the base's."""
+
+    def alpha(self, stages: int) -> float:
+        """Each stage ends in one attempt at the gate, and the run's error rate is divided among them."""
+        return self.error_rate / stages

@@ -20,11 +20,11 @@ from ...verifiers.sqlite import QueryError, run_query
 from ..base_model import inspect_model
 from ..config import Config
 from ..errors import TrainingError
+from ..findings import Diagnosis, SelfTest
 from ..learner.gap import gap_limit, measure_gap
 from ..learner.interface import Learning
 from ..learner.launch import Ranks, local_world_size, world_size
 from ..learner.sample import Sample
-from ..results import Diagnosis, SelfTest
 from ..tracking.progress import Progress
 from .plan import actual_placement, say_if_ranks_are_missing
 

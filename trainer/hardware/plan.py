@@ -10,8 +10,8 @@ from ... import configs
 from ...rollouts.model.loading import choose_dtype, default_pack_tokens
 from ...rollouts.vllm.launch import OWN_MEMORY_SHARE, SHARED_MEMORY_SHARE
 from ..config import Config
+from ..findings import GpuPlan
 from ..learner.environment import world_size
-from ..results import GpuPlan
 from ..tracking.progress import Progress
 from .config import HardwareSettings
 from .memory import estimate_needs

@@ -1,4 +1,4 @@
-"""What a tool is, running a call to one, and the built-in tools."""
+"""What a tool is, and running a call to one."""
 
 import json
 from collections.abc import Awaitable, Callable, Mapping
@@ -6,17 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, ValidationError
 
-from ..verifiers.base import Settings
-from ..verifiers.sqlite import QueryError, run_query
-from ..verifiers.task import Task
-from .episode import Call
+from ...verifiers.task import Task
+from ..episode import Call
 
 _MAX_OBSERVATION_CHARACTERS = 2000
-_MAX_ROWS = 20
-_MAX_VALUE_CHARACTERS = 200
-_QUERY_SECONDS = 5.0
 
 
 class ToolError(Exception):
@@ -62,7 +57,7 @@ async def run_call(attempt: Attempt, tools: Mapping[str, Tool], task: Task) -> C
         observation, ok = await tools[attempt.name].run(task, arguments), True
     except ToolError as error:
         observation, ok = str(error), False
-    return Call(attempt.name, attempt.arguments, _shorten(observation, _MAX_OBSERVATION_CHARACTERS), ok)
+    return Call(attempt.name, attempt.arguments, shorten(observation, _MAX_OBSERVATION_CHARACTERS), ok)
 
 
 def _checked_arguments(attempt: Attempt, tools: Mapping[str, Tool]) -> BaseModel:
@@ -78,31 +73,5 @@ def _checked_arguments(attempt: Attempt, tools: Mapping[str, Tool]) -> BaseModel
         raise ToolError(f"wrong arguments for {attempt.name}: {'; '.join(problems)}") from error
 
 
-def _shorten(text: str, limit: int) -> str:
+def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
-
-
-class _SqlArguments(Settings):
-    query: str = Field(description="One SELECT statement.")
-
-
-async def _run_sql(task: Task, arguments: _SqlArguments) -> str:
-    try:
-        rows = (await run_query(task.columns["database"], arguments.query, _QUERY_SECONDS)).rows
-    except QueryError as error:
-        raise ToolError(str(error)) from error
-    lines = [" | ".join(map(_show_value, row)) for row in rows[:_MAX_ROWS]]
-    if len(rows) > _MAX_ROWS:
-        lines.append(f"({len(rows) - _MAX_ROWS} more rows)")
-    return "\n".join(lines) if lines else "(no rows)"
-
-
-def _show_value(value: object) -> str:
-    if value is None:
-        return "NULL"
-    if isinstance(value, bytes):
-        return f"({len(value)} bytes)"
-    return " ".join(_shorten(str(value), _MAX_VALUE_CHARACTERS).splitlines())
-
-
-BUILT_IN_TOOLS = {"sql": Tool("sql", "Run a SQLite query on the database.", _SqlArguments, _run_sql)}

@@ -1,0 +1,1 @@
+"""The gate as a command of its own."""

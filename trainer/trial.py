@@ -1,0 +1,60 @@
+"""Checkpoints of one base model, loaded to attempt a config's tasks without training."""
+
+import tempfile
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..rollouts.agent import Agent
+from ..rollouts.tools.toolbox import open_toolbox
+from ..verifiers.verifier import build_verifier
+from .config import Config
+from .data import Data, load_data
+from .lineage.checkpoints import Checkpoint
+from .tracking.progress import Progress
+
+if TYPE_CHECKING:
+    from ..rollouts.model.adapter import Adapter
+    from .actor import Actor
+    from .base_model import BaseModelInfo
+
+
+@dataclass(frozen=True)
+class Trial:
+    data: Data
+    base: "BaseModelInfo"
+    actor: "Actor"
+    adapters: "list[Adapter | None]"
+    """One for each checkpoint."""
+
+
+@asynccontextmanager
+async def open_trial(
+    checkpoints: Sequence[Checkpoint], config: Config, split: str, progress: Progress
+) -> AsyncIterator[Trial]:
+    """No task that one of the checkpoints was trained on is held out."""
+    first = checkpoints[0]
+    async with AsyncExitStack() as stack:
+        verifier = stack.enter_context(closing(build_verifier(config.verifier)))
+        for checkpoint in checkpoints:
+            checkpoint.require_base(first.model)
+        data = await load_data(config, verifier, frozenset().union(*map(Checkpoint.trained_on, checkpoints)))
+        data.require(split)
+        if data.not_held_out and split != "train":
+            progress.say(f"{data.not_held_out:,} tasks are not held out, since the checkpoint was trained on them.")
+        revision = first.revision or (config.revision if first.model == config.model else None)
+        toolbox = await stack.enter_async_context(open_toolbox(config.agent, config.sandbox))
+
+        from .actor import Actor
+        from .base_model import inspect_model
+        from .hardware.plan import actual_placement, default_device
+
+        adapters = [checkpoint.load_adapter() for checkpoint in checkpoints]
+        base = inspect_model(first.model, revision, config.hardware.precision, default_device())
+        placement, _ = actual_placement(config.hardware.model_copy(update={"lag": 0}), ranks=0)
+        ranks = [len(change.down) for adapter in adapters if adapter for change in adapter.changes().values()]
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        engine = await stack.enter_async_context(base.open_engine(config, placement, scratch, max(ranks, default=1)))
+        yield Trial(data, base, Actor(Agent(config.agent, base.chat, engine, verifier, toolbox), progress), adapters)
