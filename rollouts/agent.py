@@ -11,7 +11,7 @@ from ..verifiers.text import after_thinking
 from .chat import ChatFormat
 from .config import AgentConfig
 from .engine import Engine, Generate, Request
-from .episode import Call, Ending, Episode, Step
+from .episode import Call, Ending, Episode, Step, version_of
 from .prompts import opening_messages
 from .protocols import choose_protocol
 from .tools.tool import run_call
@@ -77,7 +77,7 @@ class Agent:
             outcome = await self._converse(opening, sampler, generate, steps)
         return Episode(
             task=task,
-            policy_version="base" if adapter is None else adapter.version,
+            policy_version=version_of(adapter),
             tokens=sampler.tokens,
             logprobs=sampler.logprobs,
             prompt_length=len(opening.tokens),

@@ -1,9 +1,12 @@
 """One attempt at a task."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from ..verifiers.task import Task, Verdict
+
+if TYPE_CHECKING:
+    from .model.adapter import Adapter
 
 Ending = Literal["answered", "turn_limit", "token_limit", "context_limit", "tool_error"]
 
@@ -61,3 +64,7 @@ class Episode:
     @property
     def calls(self) -> list[Call]:
         return [call for step in self.steps for call in step.calls]
+
+
+def version_of(adapter: "Adapter | None") -> str:
+    return adapter.version if adapter else "base"
