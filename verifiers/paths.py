@@ -29,5 +29,6 @@ LocalPath = Annotated[str, Anchor(lambda value, path: not _SCHEME.match(value) o
 """A path, unless it starts with a scheme such as `generated:`."""
 NameOrPath = Annotated[str, Anchor(_exists)]
 """A path where one exists, and otherwise a name, on the Hub or the PATH."""
-FunctionName = Annotated[str, Anchor(lambda value, _: value.rpartition(":")[0].endswith(".py"))]
+FUNCTION = Anchor(lambda value, _: value.rpartition(":")[0].endswith(".py"))
+FunctionName = Annotated[str, FUNCTION]
 """`file.py:name` or `module:name`. Other text stays as it is."""
