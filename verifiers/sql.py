@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 from .base import InputError
 from .config import VerifierConfig
+from .databases import QueryError, end_idle_workers, run_query
 from .sql_compare import rows_difference
 from .sql_gold import Gold, comparable_rows, run_gold
 from .sql_stated import stated_difference
 from .sql_text import extract_query
-from .sqlite import QueryError, end_idle_workers, run_query
 from .task import Task, Verdict
 from .text import UNFINISHED_THINKING, after_thinking
 from .workers import WorkerError

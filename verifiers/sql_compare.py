@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from .databases import Row
 from .sql_gold import Gold, Stretch
-from .sqlite import Row
 
 MAX_COLUMN_TRIALS = 10_000
 """Matching columns is exponential at worst, though only for contrived tables."""

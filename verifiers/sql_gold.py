@@ -3,10 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from .databases import QueryError, Row, run_query
+from .databases.results import comparable
 from .sql_text import OrderedQuery, top_level_order
-from .sqlite import QueryError, Row, run_query
 
-SIGNIFICANT_DIGITS = 10
 TIE_LOOKAHEAD = 1000
 """How many rows past a LIMIT are searched for ties with the last row."""
 
@@ -31,13 +31,6 @@ class Gold:
     @property
     def length(self) -> int:
         return sum(stretch.length for stretch in self.stretches)
-
-
-def comparable(value: object) -> object:
-    """Rounds away the error that depends on the order in which floats were added."""
-    if isinstance(value, float) and not value.is_integer():
-        return float(f"{value:.{SIGNIFICANT_DIGITS}g}")
-    return value
 
 
 def comparable_rows(rows: list[Row]) -> list[Row]:

@@ -5,8 +5,9 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from decimal import ROUND_HALF_EVEN, ROUND_HALF_UP, Decimal
 
+from .databases.results import SIGNIFICANT_DIGITS, comparable
 from .sql_compare import rows_difference
-from .sql_gold import SIGNIFICANT_DIGITS, Gold, Stretch, comparable
+from .sql_gold import Gold, Stretch
 from .text import excerpt, without_lead
 
 # A comma may separate values or belong to one ("1,234"), so each reading is tried. The number of values is fixed,

@@ -5,7 +5,11 @@ import re
 from .task import Verdict
 
 UNFINISHED_THINKING = Verdict(0.0, "the thinking never ends, so there is no answer")
+NO_REFERENCE = "the task has no reference; give it an `answer` column, or name yours with tasks.answer_column"
 
+_TAGGED = re.compile(r"<answer>((?:(?!</?answer>).)*+)</answer>", re.DOTALL)
+_BOXED = re.compile(r"\\boxed\{(?:\\(?:text|math)\w*\{([^{}]*+)\}|([^{}]*+))\}")
+_ANNOUNCED = re.compile(r"\banswer(?: is\b\**:?|\** ?:)(?:\*+(?=\s))?\s*+", re.IGNORECASE)
 _LEAD = re.compile(r"\A\s*(?:final )?answer ?:", re.IGNORECASE)
 
 
@@ -21,6 +25,16 @@ def after_thinking(text: str) -> str | None:
 def without_lead(text: str) -> str:
     """The text without an opening "Answer:"."""
     return _LEAD.sub("", text).strip()
+
+
+def marked_answers(text: str) -> list[str]:
+    """What the text marks as its answer: in `<answer>` tags, else in boxes, else the lines after "Answer:".
+
+    More than one is a hedge, unless they mean the same.
+    """
+    marked = _TAGGED.findall(text) or ["".join(groups) for groups in _BOXED.findall(text)]
+    marked = marked or [rest.partition("\n")[0] for rest in _ANNOUNCED.split(text)[1:] if rest]
+    return list(dict.fromkeys(answer.strip() for answer in marked))
 
 
 def excerpt(text: str, width: int = 80) -> str:

@@ -26,6 +26,10 @@ class WorkerError(Exception):
     """A worker died for a reason other than its deadline. The fault is ours or the machine's."""
 
 
+class SilenceError(WorkerError):
+    """A worker was ended by the alarm that it set before waiting for something else."""
+
+
 class WorkerPool:
     """Calls the function that `module` hands to `worker_loop.serve`. Workers start when first needed."""
 
@@ -39,6 +43,9 @@ class WorkerPool:
     async def call(self, *arguments: object, seconds: float) -> Any:
         """The function's result. What it raises is raised here."""
         return await asyncio.wrap_future(self._threads.submit(self._exchange, arguments, seconds))
+
+    def call_blocking(self, *arguments: object, seconds: float) -> Any:
+        return self._exchange(arguments, seconds)
 
     def close(self) -> None:
         """Ends the idle workers. A later call starts new ones."""
@@ -56,6 +63,8 @@ class WorkerPool:
             status = _end(worker)
             if status == -signal.SIGPROF:
                 raise DeadlineError(f"it ran for more than {seconds:g} s") from None
+            if status == -signal.SIGALRM:
+                raise SilenceError(f"the worker {self._module} waited too long for a reply") from None
             raise WorkerError(f"the worker {self._module} ended with status {status}") from None
         self._idle.append(worker)
         if isinstance(result, Exception):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from weightloop.verifiers.base import InputError
 from weightloop.verifiers.config import VerifierConfig
-from weightloop.verifiers.sqlite import QueryError, Rows, describe_schema, run_query
+from weightloop.verifiers.databases import QueryError, Rows, describe_schema, run_query
 from weightloop.verifiers.task import Task
 from weightloop.verifiers.verifier import build_verifier
 

@@ -28,7 +28,7 @@ def test_workers_neither_run_the_users_script_again_nor_load_heavy_modules_into_
 
 
 def test_a_lost_worker_is_our_error_and_close_leaves_no_process(shop):
-    pool, others = WorkerPool("weightloop.verifiers.sqlite_worker"), set(psutil.Process().children())
+    pool, others = WorkerPool("weightloop.verifiers.databases.sqlite_worker"), set(psutil.Process().children())
 
     def select():
         return asyncio.run(pool.call(str(shop), "SELECT 1", seconds=5))
@@ -38,6 +38,6 @@ def test_a_lost_worker_is_our_error_and_close_leaves_no_process(shop):
     worker.kill()
     with pytest.raises(WorkerError):
         select()
-    assert select() == (("1",), [(1,)])
+    assert select().rows == [(1,)]
     pool.close()
     assert set(psutil.Process().children()) <= others

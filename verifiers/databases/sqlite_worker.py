@@ -2,14 +2,11 @@
 
 import functools
 import sqlite3
-import sys
 from pathlib import Path
-from typing import Any
 
-from .worker_loop import serve
-
-MAX_ROWS = 50_000
-MAX_RESULT_BYTES = 32 << 20
+from ..worker_loop import serve
+from .results import MAX_RESULT_BYTES, QueryError, Rows, bounded
+from .sqlite import connect_read_only
 
 _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE}
 _UNSAFE_FUNCTIONS = {"load_extension", "fts3_tokenizer"}
@@ -17,37 +14,24 @@ _REFUSALS = {sqlite3.SQLITE_AUTH, sqlite3.SQLITE_READONLY}
 _QUERY_FAULTS = {sqlite3.SQLITE_ERROR, sqlite3.SQLITE_TOOBIG, sqlite3.SQLITE_MISMATCH}
 
 
-def connect_read_only(database: str) -> sqlite3.Connection:
-    connection = sqlite3.connect(f"{Path(database).absolute().as_uri()}?mode=ro", uri=True, isolation_level=None)
-    connection.text_factory = functools.partial(str, encoding="utf-8", errors="replace")
-    return connection
-
-
-def execute(database: str, sql: str) -> tuple[tuple[str, ...], list[tuple[Any, ...]]] | str:
-    """Column names and rows, or what is wrong with the query. Raises when the database is at fault."""
+def execute(database: str, sql: str) -> Rows:
     file = Path(database).stat()
     cursor = _confined_connection(database, (file.st_ino, file.st_mtime_ns)).cursor()
     try:
         cursor.execute(sql)
         if cursor.description is None:
-            return "there is no query"
-        rows, size = [], 0
-        for row in cursor:
-            rows.append(row)
-            size += sum(map(sys.getsizeof, row))
-            if len(rows) > MAX_ROWS or size > MAX_RESULT_BYTES:
-                return f"the result is larger than {MAX_ROWS:,} rows or {MAX_RESULT_BYTES >> 20} MiB"
-        return tuple(column[0] for column in cursor.description), rows
+            raise QueryError("there is no query")
+        return Rows(tuple(column[0] for column in cursor.description), bounded(cursor))
     except MemoryError:
-        return "the query needs too much memory"
+        raise QueryError("the query needs too much memory") from None
     except UnicodeError:
-        return "the query is not valid Unicode"
+        raise QueryError("the query is not valid Unicode") from None
     except sqlite3.Error as error:
         code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR)  # Python's own checks carry no code
         if code in _REFUSALS:
-            return f"{error}: only SELECT is allowed"
+            raise QueryError(f"{error}: only SELECT is allowed") from None
         if code & 0xFF in _QUERY_FAULTS:
-            return str(error)
+            raise QueryError(str(error)) from None
         raise
     finally:
         cursor.close()
