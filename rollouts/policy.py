@@ -10,6 +10,8 @@ from .config import AgentConfig
 
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
+EXPORT_RECORD = "weightloop.json"
+"""Holds the hash of the model beside it, and so is no part of that hash."""
 _MODEL_SUFFIXES = (".safetensors", ".bin", ".json", ".jinja", ".model")
 _BLOCK, _BLOCKS = 1 << 16, 256
 
@@ -30,7 +32,8 @@ def model_hash(model: str) -> str | None:
     if not Path(model).is_dir():
         return None
     content = hashlib.sha256()
-    for path in sorted(path for path in Path(model).iterdir() if path.suffix in _MODEL_SUFFIXES and path.is_file()):
+    files = (path for path in Path(model).iterdir() if path.suffix in _MODEL_SUFFIXES and path.name != EXPORT_RECORD)
+    for path in sorted(filter(Path.is_file, files)):
         size = path.stat().st_size
         content.update(f"{path.name} {size}".encode())
         with path.open("rb") as file:

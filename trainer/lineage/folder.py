@@ -1,8 +1,9 @@
 """The files of a run. A checkpoint appears whole, with its decision, in one rename, and all else derives from that."""
 
+import hashlib
 import json
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -10,11 +11,14 @@ from typing import TypeVar
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
+from ...rollouts.policy import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from ...verifiers.base import InputError
 from ...verifiers.storage import write_atomically
-from .records import FORMAT_VERSION, Manifest, Record
+from .records import FORMAT_VERSION, RECORD, Manifest, Production, Record
 
 Stored = TypeVar("Stored", bound=BaseModel)
+ADAPTER_FILES = (ADAPTER_CONFIG, ADAPTER_WEIGHTS)
+START = "start"
 _LOCK = ".lock"
 
 
@@ -32,6 +36,16 @@ def read_model(path: Path, kind: type[Stored]) -> Stored:
         raise InputError(f"{path} is damaged: {error}") from error
 
 
+def file_hashes(folder: Path, names: Iterable[str]) -> dict[str, str]:
+    """A file that is not there is left out."""
+    hashes = {}
+    for name in names:
+        if (folder / name).is_file():
+            with (folder / name).open("rb") as file:
+                hashes[name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return hashes
+
+
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
@@ -40,7 +54,8 @@ class RunFolder:
         self.resume_path = self.path / "resume.pt"
         self.traces_path = self.path / "traces"
         self.cache_path = self.path / "cache"
-        self.start_path = self.path / "start"
+        self.start_path = self.path / START
+        self.production_path = self.path / "production.json"
         self._checkpoints = self.path / "checkpoints"
 
     @property
@@ -66,8 +81,17 @@ class RunFolder:
 
     def records(self) -> list[Record]:
         """Oldest first."""
-        folders = (folder for folder in self._checkpoints.glob("[!.]*") if folder.is_dir())
-        return sorted((read_model(folder / "record.json", Record) for folder in folders), key=lambda r: r.stage_index)
+        return sorted(map(self.record, self.names()), key=lambda record: record.stage_index)
+
+    def names(self) -> list[str]:
+        """Of the checkpoints, without reading any."""
+        return sorted(folder.name for folder in self._checkpoints.glob("[!.]*") if folder.is_dir())
+
+    def record(self, name: str) -> Record:
+        return read_model(self._checkpoints / name / RECORD, Record)
+
+    def production(self) -> Production:
+        return read_model(self.production_path, Production) if self.production_path.exists() else Production()
 
     def latest(self) -> Record | None:
         """The newest checkpoint that the gate accepted."""
@@ -92,7 +116,7 @@ class RunFolder:
         partial = self._checkpoints / ".partial"
         shutil.rmtree(partial, ignore_errors=True)
         save_adapter(partial)
-        write_model(partial / "record.json", record)
+        write_model(partial / RECORD, record.model_copy(update={"files": file_hashes(partial, ADAPTER_FILES)}))
         for file in partial.iterdir():
             file.chmod(file.stat().st_mode & ~0o222)
         partial.rename(self._checkpoints / record.name)

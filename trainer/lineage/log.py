@@ -4,17 +4,30 @@ from pathlib import Path
 
 from ..results import Log, LogEntry
 from .folder import RunFolder
+from .records import SignOff
 
 
-def read_log(run: str | Path) -> Log:
+class RunLog(Log):
+    production: str | None
+    sign_offs: list[SignOff]
+    """Every promotion and rollback, oldest first."""
+
+
+def read_log(run: str | Path) -> RunLog:
     folder = RunFolder(run)
     manifest, latest = folder.manifest(), folder.latest()
-    labelled = {"latest": latest, "candidate": folder.candidate()}
+    candidate, production = folder.candidate(), folder.production()
+    promotion = production.current()
+    labelled = {
+        "production": promotion.checkpoint if promotion else None,
+        "latest": latest.name if latest else None,
+        "candidate": candidate.name if candidate else None,
+    }
     entries = [
         LogEntry(
             name=record.name,
             parent=record.parent,
-            labels=[label for label, holder in labelled.items() if holder and holder.name == record.name],
+            labels=[label for label, holder in labelled.items() if holder == record.name],
             training=record.training,
             counts=record.counts,
             decision=record.evidence.decision,
@@ -23,10 +36,12 @@ def read_log(run: str | Path) -> Log:
         )
         for record in folder.records()
     ]
-    return Log(
+    return RunLog(
         run=str(run),
         model=manifest.start.model,
-        latest=latest.name if latest else None,
+        latest=labelled["latest"],
+        production=labelled["production"],
+        sign_offs=production.history,
         checkpoints=entries,
         empty_stages=list(manifest.empty_stages.values()),
     )

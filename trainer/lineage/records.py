@@ -1,7 +1,7 @@
 """What a run folder stores as JSON."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -9,6 +9,7 @@ from ...rollouts.policy import Policy
 from ..gate.evidence import Evidence
 
 FORMAT_VERSION = 1
+RECORD = "record.json"
 TRAINED_ON = "trained_on.json"
 
 
@@ -49,3 +50,60 @@ class Record(BaseModel):
     training: str
     counts: dict[str, float]
     evidence: Evidence
+    files: dict[str, str] = {}
+    """The SHA-256 of the adapter's files."""
+
+
+class SignOff(BaseModel):
+    """One move of `production`."""
+
+    action: Literal["promote", "rollback"]
+    checkpoint: str
+    """What is in production from now on."""
+    previous: str | None
+    by: str
+    at: datetime
+    reason: str | None
+    files: dict[str, str]
+    """The SHA-256 of the checkpoint's files, as they were signed off."""
+
+
+class Production(BaseModel):
+    """`production.json`. Its history is only ever added to."""
+
+    format: int = FORMAT_VERSION
+    history: list[SignOff] = []
+
+    def standing(self) -> list[SignOff]:
+        """The promotions that have not been rolled back. The last is in production."""
+        promotions: list[SignOff] = []
+        for move in self.history:
+            promotions = [*promotions, move] if move.action == "promote" else promotions[:-1]
+        return promotions
+
+    def current(self) -> SignOff | None:
+        return next(reversed(self.standing()), None)
+
+
+class ExportRecord(BaseModel):
+    """`weightloop.json`, in an export. Its paths are relative to that folder."""
+
+    format: int = FORMAT_VERSION
+    name: str
+    merged: bool
+    base: str
+    """A Hub name, or the last part of a folder's path."""
+    revision: str | None
+    model_hash: str | None
+    """Of the merged model, or of an adapter's base if that is a folder."""
+    adapter_version: str | None
+    files: dict[str, str]
+    precision: str
+    agent: dict[str, Any]
+    tools: list[dict[str, Any]]
+    """As an OpenAI client sends them."""
+    columns: dict[str, Any]
+    """What the agent's templates need beside the question, where it can be given away."""
+    training: str | None
+    evidence: Evidence | None
+    sign_off: SignOff | None
