@@ -15,15 +15,17 @@ class Task:
     """Paraphrases share a group. A group stays in one split, and counts once in statistics."""
     messages: list[Message]
     reference: str
-    """What the verifier compares with. The policy sees it only as a STaR hint."""
+    """What the verifier compares with. The policy sees it only as a STaR hint. Empty where there is none."""
     columns: Mapping[str, Any] = field(default_factory=dict)
-    """The row's other columns. `database`, where present, is an absolute path."""
+    """The row's other columns. `database`, where present, is an absolute path or a URL."""
     origin: str = ""
     """File and line, for messages."""
     source: str = ""
     """The name of its source, where several are mixed."""
     kind: str | None = None
     """The kind of verifier that its layout implies, for a config that names none."""
+    row: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """The row as it was read, for reward functions written for other trainers."""
 
 
 @dataclass(frozen=True)
