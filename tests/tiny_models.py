@@ -1,7 +1,9 @@
 """Tiny random models of real architectures, saved as a user's model folder would be."""
 
+import random
+
 import torch
-from accelerate import Accelerator
+from accelerate import PartialState
 from peft import PeftModel
 from tiny_tokenizers import tiny_tokenizer
 from transformers import AutoConfig, AutoModelForCausalLM
@@ -10,6 +12,7 @@ from weightloop.rollouts.model.adapter import Adapter
 from weightloop.rollouts.model.loading import ModelSource
 from weightloop.trainer.config import LoraSettings
 from weightloop.trainer.learner.learner import Learner
+from weightloop.trainer.learner.sample import Sample
 
 _SHAPE = {
     "hidden_size": 32,
@@ -59,7 +62,7 @@ def source_of(folder, dtype=torch.float32):
 
 
 def new_learner(source, **options):
-    return Learner(source, LoraSettings(rank=4, alpha=8), Accelerator(cpu=True), seed=0, **options)
+    return Learner(source, LoraSettings(rank=4, alpha=8), PartialState(), seed=0, **options)
 
 
 def random_adapter(learner, seed=0, size=0.1):
@@ -75,7 +78,7 @@ def stock_model(source, adapter=None, folder=None):
     model = AutoModelForCausalLM.from_pretrained(source.name, dtype=source.dtype, attn_implementation="eager")
     if adapter is not None:
         adapter.save(folder)
-        model = PeftModel.from_pretrained(model, folder, is_trainable=True)
+        model = PeftModel.from_pretrained(model, folder, is_trainable=True, torch_device="cpu")
     return model.eval()
 
 
@@ -83,3 +86,21 @@ def stock_logprobs(model, tokens, positions, temperature=1.0):
     tokens, positions = torch.tensor(list(tokens)), torch.tensor(list(positions))
     logits = model(input_ids=tokens[None]).logits[0].float() / temperature
     return logits.log_softmax(-1)[positions - 1, tokens[positions]]
+
+
+def branching_samples(seed=0):
+    """Nested prefixes, a duplicate, a sequence inside another, and untrained gaps."""
+    rng = random.Random(seed)
+
+    def tokens(count):
+        return [rng.randrange(250) for _ in range(count)]
+
+    system = tokens(37)
+    prompts = [system + tokens(9), system + tokens(4), tokens(3)]
+    sequences = [(prompt, prompt + tokens(rng.randint(1, 40))) for prompt in prompts for _ in range(3)]
+    sequences += [sequences[0], (sequences[1][0], sequences[1][1] + tokens(5))]
+    samples = []
+    for prompt, sequence in sequences:
+        positions = [p for p in range(len(prompt), len(sequence)) if p == len(prompt) or p % 7 < 5]
+        samples.append(Sample(sequence, positions, [rng.uniform(-1, 1) for _ in positions]))
+    return samples

@@ -9,26 +9,36 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList
 
-from ..model.attention import KeyValueStore, Run, TreePlan, cut_runs
+from ..model.attention import KeyValueStore, TreePlan
 from ..model.head import chunk_rows, logits_of, softcap_of
 from ..model.loading import default_pack_tokens, supports_tree
+from ..model.runs import Run, cut_runs
 from .cache import PrefixCache, unshared
+from .graphs import GraphDecoder, can_decode_by_graph
 from .sampling import Row, sample
 from .weights import AdaptedWeights
+
+_Work = list[tuple[Row, int]]
+"""Rows, and how many of each one's last tokens are to be computed."""
+_States = list[tuple[list[int], Tensor]]
+"""Slots that a row samples from, and their hidden states."""
 
 
 class TreeRunner:
     """Gives every row one more token a call. Rows that are equal so far are computed once."""
 
-    def __init__(self, model: Any, head: Tensor, capacity: int, pack_tokens: int) -> None:
+    def __init__(self, model: Any, weights: AdaptedWeights, capacity: int) -> None:
         self._model = model
-        self._head = head
-        self._pack_tokens = pack_tokens
+        self._head = weights.head
+        self._pack_tokens = default_pack_tokens(model.device)
         self._cache = PrefixCache(capacity)
-        self._store = KeyValueStore(capacity)
+        self._store = KeyValueStore(capacity + 1)
+        self._decoder = GraphDecoder(model, weights, self._store) if can_decode_by_graph(model.device) else None
 
     def forget(self) -> None:
         self._cache.clear()
+        if self._decoder:
+            self._decoder.forget()
 
     def advance(self, rows: Sequence[Row]) -> None:
         cache = self._cache
@@ -38,8 +48,8 @@ class TreeRunner:
             cache.follow(row.slots, row.tokens)
         cache.make_room(len(started) + _uncached_tokens(joining), (row.slots for row in rows))
         # Single tokens and prompts take separate passes, since they want tiles of different heights.
-        decoding: list[tuple[Run, list[int]]] = []
-        filling: list[tuple[Run, list[int]]] = []
+        decoding: _Work = []
+        filling: _Work = []
         readers: dict[int, list[Row]] = defaultdict(list)
         computed: set[int] = set()
         for index, row in enumerate(started + joining):
@@ -49,24 +59,27 @@ class TreeRunner:
                 new = 1  # Its keys are cached, but its logits are not.
             if new:
                 computed.update(row.slots[-new:])
-                work.append((Run(np.array(row.slots), new), row.tokens[-new:]))
+                work.append((row, new))
             readers[row.slots[-1]].append(row)
-        slots, states = zip(
-            *(part for work in (decoding, filling) for part in self._forward(work, readers)), strict=True
-        )
+        slots, states = zip(*self._decode(decoding, readers), *self._forward(filling, readers), strict=True)
         self._sample(torch.cat(states), [readers[slot] for lot in slots for slot in lot])
 
     def release(self, row: Row) -> None:
         """The row has ended; its tokens stay cached for a later turn until their room is needed."""
         self._cache.touch(row.slots)
+        if self._decoder:
+            self._decoder.release(row)
 
-    def _forward(
-        self, work: list[tuple[Run, list[int]]], readers: dict[int, list[Row]]
-    ) -> list[tuple[list[int], Tensor]]:
-        """The slots that a row samples from, and their hidden states."""
-        tokens = [token for _, run_tokens in work for token in run_tokens]
+    def _decode(self, work: _Work, readers: dict[int, list[Row]]) -> _States:
+        if not (self._decoder and work):
+            return self._forward(work, readers)
+        return [([row.slots[-1] for row, _ in work], self._decoder.hidden_states([row for row, _ in work]))]
+
+    def _forward(self, work: _Work, readers: dict[int, list[Row]]) -> _States:
+        tokens = [token for row, new in work for token in row.tokens[-new:]]
+        whole = [Run(np.array(row.slots), new) for row, new in work]
         results = []
-        for index, runs in enumerate(cut_runs([run for run, _ in work], self._pack_tokens)):
+        for index, runs in enumerate(cut_runs(whole, self._pack_tokens)):
             plan = TreePlan(runs, self._model.device, self._store)
             start = index * self._pack_tokens
             hidden = plan.hidden_states(self._model, tokens[start : start + self._pack_tokens])
@@ -78,7 +91,7 @@ class TreeRunner:
         size = chunk_rows(self._head.shape[0], hidden.device)
         for start in range(0, len(readers), size):
             logits = logits_of(hidden[start : start + size], self._head, softcap_of(self._model))
-            sample(logits, readers[0][0].request.temperature, readers[start : start + size])
+            sample(logits, readers[start : start + size])
 
 
 def _uncached_tokens(rows: Sequence[Row]) -> int:
@@ -115,7 +128,7 @@ class PlainRunner:
 
         def choose(_: Tensor, logits: Tensor) -> Tensor:
             live = [index for index, row in enumerate(rows) if not row.result.done()]
-            sample(logits[live].float(), rows[0].request.temperature, [[rows[index]] for index in live])
+            sample(logits[live].float(), [[rows[index]] for index in live])
             chosen = torch.tensor([row.tokens[-1:] for row in rows], device=device)
             return torch.full_like(logits, -torch.inf).scatter_(1, chosen, 0.0)
 
@@ -134,6 +147,4 @@ class PlainRunner:
 
 
 def choose_runner(model: Any, weights: AdaptedWeights, capacity: int) -> TreeRunner | PlainRunner:
-    if supports_tree(model.config):
-        return TreeRunner(model, weights.head, capacity, default_pack_tokens(model.device))
-    return PlainRunner(model)
+    return TreeRunner(model, weights, capacity) if supports_tree(model.config) else PlainRunner(model)

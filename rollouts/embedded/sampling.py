@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from ..engine import Completion, Request
 
 Decode = Callable[[list[int]], str]
+MAX_ROWS = 256
 
 
 class Row:
@@ -51,19 +53,35 @@ class Row:
         return any(text in tail for text in self.request.stop_texts)
 
 
-def sample(logits: Tensor, temperature: float, readers: Sequence[Sequence[Row]]) -> None:
-    """Give each row in `readers[i]` a token drawn from `logits[i]`."""
+def sample(logits: Tensor, readers: Sequence[Sequence[Row]]) -> None:
+    """Give each row in `readers[i]` a token drawn from `logits[i]`, by its own settings."""
+    alike: dict[tuple[float, float], dict[int, list[Row]]] = defaultdict(lambda: defaultdict(list))
+    for index, rows in enumerate(readers):
+        for row in rows:
+            alike[row.request.temperature, row.request.top_p][index].append(row)
+    for (temperature, top_p), chosen in alike.items():
+        _draw(logits if len(chosen) == len(logits) else logits[list(chosen)], temperature, top_p, [*chosen.values()])
+
+
+def _nucleus(probabilities: Tensor, top_p: float) -> Tensor:
+    """Zero for all but the fewest likeliest tokens that add up to `top_p`."""
+    ranked, order = probabilities.sort(descending=True, stable=True)
+    ranked[:, 1:].masked_fill_(ranked.cumsum(-1)[:, :-1] >= top_p, 0)
+    return torch.zeros_like(ranked).scatter_(1, order, ranked)
+
+
+def _draw(logits: Tensor, temperature: float, top_p: float, readers: Sequence[Sequence[Row]]) -> None:
     probabilities = (logits if temperature in (0, 1) else logits / temperature).softmax(-1)
     width = max(map(len, readers))
     if temperature == 0:
         tokens = logits.max(-1, keepdim=True).indices.expand(-1, width)
     else:
         draws = [[row.random.random() for row in rows] + [0.0] * (width - len(rows)) for rows in readers]
-        cumulative = probabilities.cumsum(-1)
+        cumulative = (probabilities if top_p >= 1 else _nucleus(probabilities, top_p)).cumsum(-1)
         # Draws lie in (0, total], so a token of probability 0 is never found.
         points = (1 - torch.tensor(draws, dtype=torch.float64)).float().to(logits.device) * cumulative[:, -1:]
         tokens = torch.searchsorted(cumulative, points).clamp_(max=logits.shape[1] - 1)
-    logprobs = probabilities.gather(1, tokens).log()
+    logprobs = probabilities.gather(1, tokens).log().cpu()
     if logprobs.isnan().any():
         raise FloatingPointError("The model's logits are not finite. A lower learning rate may prevent this.")
     for rows, row_tokens, row_logprobs in zip(readers, tokens.tolist(), logprobs.tolist(), strict=True):

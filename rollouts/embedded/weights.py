@@ -41,6 +41,11 @@ class _AdaptedForward:
         self._merge = merge
         self._weight: Tensor = self.base
         self._unmerged: tuple[Tensor, Tensor] | None = None
+        self._places: dict[tuple[str, torch.Size], Tensor] = {}
+
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        return self._weight, *(self._unmerged or ())
 
     def adapt(self, change: LowRank | None) -> None:
         weight, self._unmerged = self.base, None
@@ -48,10 +53,17 @@ class _AdaptedForward:
             down = change.down.to(weight.device, torch.float32)
             up = change.up.to(weight.device, torch.float32) * change.scale
             if self._merge:
-                weight = _rounded(torch.addmm(weight.float(), up, down), weight.dtype)
+                weight = self._placed("merged", _rounded(torch.addmm(weight.float(), up, down), weight.dtype))
             else:
-                self._unmerged = down.to(weight.dtype), up.to(weight.dtype)
+                self._unmerged = (
+                    self._placed("down", down.to(weight.dtype, copy=True)),
+                    self._placed("up", up.to(weight.dtype)),
+                )
         self._weight = prepack(weight) if self._merge else weight
+
+    def _placed(self, part: str, values: Tensor) -> Tensor:
+        """On a GPU each version takes the memory of the last, which recorded graphs read by its address."""
+        return self._places.setdefault((part, values.shape), values).copy_(values) if values.is_cuda else values
 
     def __call__(self, inputs: Tensor) -> Tensor:
         outputs = linear(inputs, self._weight, self._bias)
@@ -75,6 +87,8 @@ class AdaptedWeights:
                 layer.forward = self._layers[name] = _AdaptedForward(layer, merge)
         self.head = prepack(head.weight.detach()) if merge else head.weight.detach()
         self._version: str | None = None
+        self.addresses = 0
+        """Changes when other memory holds the weights in use."""
 
     def switch(self, adapter: Adapter | None) -> bool:
         """Whether the weights changed."""
@@ -89,6 +103,7 @@ class AdaptedWeights:
         for name, layer in self._layers.items():
             layer.adapt(changes.get(name))
         self._version = version
+        self.addresses = hash(tuple(id(tensor) for layer in self._layers.values() for tensor in layer.tensors))
         return True
 
 

@@ -16,7 +16,10 @@ def chunk_rows(vocabulary: int, device: torch.device) -> int:
 
 def logits_of(hidden: Tensor, weight: Tensor, softcap: float | None) -> Tensor:
     """In fp32, whatever the model's precision."""
-    logits = linear(hidden, weight).float()
+    if hidden.is_cuda and hidden.dtype == torch.bfloat16:
+        logits = torch.mm(hidden, weight.T, out_dtype=torch.float32)  # Never rounded to bf16, nor copied.
+    else:
+        logits = linear(hidden, weight).float()
     return logits if softcap is None else logits.div_(softcap).tanh_().mul_(softcap)
 
 

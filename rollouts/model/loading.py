@@ -11,6 +11,7 @@ from transformers.utils import logging
 
 from ...verifiers.base import InputError
 from .attention import TREE_ATTENTION
+from .norms import fuse_norms
 
 # Families whose tokens meet only in attention that `attention.py` reproduces. The tests hold each equal to the
 # stock model; every other family takes the plain path.
@@ -30,14 +31,20 @@ class ModelSource:
 
     def load(self) -> PreTrainedModel:
         """A frozen model with dropout off."""
+        model = self.load_stock()
+        if supports_tree(model.config):
+            model.set_attn_implementation(TREE_ATTENTION)
+            fuse_norms(model)
+        return model.eval().requires_grad_(False)
+
+    def load_stock(self) -> Any:
+        """As transformers makes it."""
         show_download_bars_only()
         try:
             model: Any = AutoModelForCausalLM.from_pretrained(self.name, revision=self.revision, dtype=self.dtype)
         except SafetensorError as error:
             raise InputError(f"The weights of {self.name} are damaged. Fetch them again. ({error})") from error
-        if supports_tree(model.config):
-            model.set_attn_implementation(TREE_ATTENTION)
-        return model.to(self.device).eval().requires_grad_(False)
+        return model.to(self.device)
 
 
 def show_download_bars_only() -> None:

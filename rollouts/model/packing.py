@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .attention import Indices, Run, TreePlan
+from .attention import TreePlan
 from .head import target_logprobs
 from .loading import supports_tree
+from .runs import Indices, Run
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from .work import ALPHA, LEARNING_RATE, PROMPTS, RANK, SAMPLES, Job, reward
+from .work import ALPHA, LEARNING_RATE, PROMPTS, RANK, SAMPLES, Job, reward, trl_lora, trl_settings
 
 
 @dataclass
@@ -91,12 +91,10 @@ async def _time_weightloop(job: Job) -> Timing:
 
 
 def time_trl(job: Job) -> Timing:
-    import torch
     from accelerate import PartialState
     from datasets import Dataset
-    from peft import LoraConfig
     from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
-    from trl import GRPOConfig, GRPOTrainer
+    from trl import GRPOTrainer
 
     from weightloop.rollouts.model.loading import choose_dtype
 
@@ -121,27 +119,16 @@ def time_trl(job: Job) -> Timing:
             timing.seconds.append(time.perf_counter() - self.started)
 
     with tempfile.TemporaryDirectory() as folder:
-        settings = GRPOConfig(
+        settings = trl_settings(
             folder,
+            device,
+            dtype,
             max_steps=len(job.steps),
             num_generations=SAMPLES,
             per_device_train_batch_size=job.trl_micro_batch,
             gradient_accumulation_steps=PROMPTS * SAMPLES // job.trl_micro_batch,
             generation_batch_size=job.trl_prompts_at_once * SAMPLES,
             max_completion_length=job.max_tokens,
-            temperature=1.0,
-            beta=0.0,
-            loss_type="dapo",
-            scale_rewards="none",
-            learning_rate=LEARNING_RATE,
-            shuffle_dataset=False,
-            gradient_checkpointing=False,
-            bf16=dtype == torch.bfloat16,
-            use_cpu=device.type == "cpu",
-            report_to="none",
-            save_strategy="no",
-            logging_strategy="no",
-            disable_tqdm=True,
         )
         prompts = [[{"role": "user", "content": prompt}] for step in job.steps for prompt in step]
         GRPOTrainer(
@@ -150,7 +137,7 @@ def time_trl(job: Job) -> Timing:
             args=settings,
             train_dataset=Dataset.from_dict({"prompt": prompts}),
             processing_class=tokenizer,
-            peft_config=LoraConfig(r=RANK, lora_alpha=ALPHA, target_modules="all-linear", task_type="CAUSAL_LM"),
+            peft_config=trl_lora(),
             callbacks=[Clock()],
         ).train()
     return timing.finished()

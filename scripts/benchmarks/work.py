@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 PROMPTS, SAMPLES = 4, 8
 RANK, ALPHA, LEARNING_RATE = 16, 32, 1e-5
@@ -29,6 +30,36 @@ class Job:
 def reward(tokens: Sequence[int]) -> float:
     """Arbitrary but fixed, and different for different completions, so that no group can be skipped."""
     return random.Random(str(list(tokens))).random()
+
+
+def trl_settings(folder: str, device: Any, dtype: Any, **sizes: Any) -> Any:
+    """The same loss as ours, with nothing logged, saved or recomputed."""
+    import torch
+    from trl import GRPOConfig
+
+    return GRPOConfig(
+        folder,
+        temperature=1.0,
+        beta=0.0,
+        loss_type="dapo",
+        scale_rewards="none",
+        learning_rate=LEARNING_RATE,
+        shuffle_dataset=False,
+        gradient_checkpointing=False,
+        bf16=dtype == torch.bfloat16,
+        use_cpu=device.type == "cpu",
+        report_to="none",
+        save_strategy="no",
+        logging_strategy="no",
+        disable_tqdm=True,
+        **sizes,
+    )
+
+
+def trl_lora() -> Any:
+    from peft import LoraConfig
+
+    return LoraConfig(r=RANK, lora_alpha=ALPHA, target_modules="all-linear", task_type="CAUSAL_LM")
 
 
 def _gsm8k(data: Path, count: int) -> list[str]:

@@ -1,6 +1,7 @@
 import asyncio
 import random
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 import torch
@@ -56,8 +57,8 @@ def engine(tiny_source):
 
 def test_draws_follow_the_tempered_distribution():
     async def draw():
-        rows = [Row(request(max_tokens=1, seed=seed), letters, False) for seed in range(4000)]
-        sample(torch.tensor([[-torch.inf, 2.0, 0.0, -torch.inf]]), 0.5, [rows])
+        rows = [Row(request(max_tokens=1, seed=seed, temperature=0.5), letters, False) for seed in range(4000)]
+        sample(torch.tensor([[-torch.inf, 2.0, 0.0, -torch.inf]]), [rows])
         return [row.result.result() for row in rows]
 
     completions = asyncio.run(draw())
@@ -216,3 +217,17 @@ def test_merging_in_bf16_keeps_changes_smaller_than_a_rounding_step():
 def test_a_request_beyond_the_context_is_refused(engine):
     with pytest.raises(ValueError, match="do not fit a context of 1024"):
         complete(engine, request([1] * 1020, 5))
+
+
+def test_rows_that_share_logits_keep_their_own_temperature_and_top_p():
+    settings = [(0.0, 1.0), (1.0, 1.0), (1.0, 0.7), (1.0, 0.0)]
+
+    async def draw():
+        groups = [
+            [Row(replace(request(seed=seed, temperature=heat), top_p=top_p), letters, False) for seed in range(200)]
+            for heat, top_p in settings
+        ]
+        sample(torch.tensor([[0.2, 0.5, 0.3]]).log(), [[row for rows in groups for row in rows]])
+        return [{row.tokens[-1] for row in rows} for rows in groups]
+
+    assert asyncio.run(draw()) == [{1}, {0, 1, 2}, {1, 2}, {1}]

@@ -1,37 +1,18 @@
 """On every architecture, the fast paths compute what plain transformers and peft do."""
 
 import asyncio
-import random
 
 import pytest
 import torch
-from tiny_models import FAMILIES, new_learner, random_adapter, stock_logprobs, stock_model
+from tiny_models import FAMILIES, branching_samples, new_learner, random_adapter, stock_logprobs, stock_model
 from transformers import AutoTokenizer
 
 from weightloop.rollouts.chat import ChatFormat
 from weightloop.rollouts.embedded.engine import EmbeddedEngine
 from weightloop.rollouts.engine import Continuation, Request
 from weightloop.rollouts.model.loading import TREE_FAMILIES
-from weightloop.trainer.learner.learner import checkpoint_activations
+from weightloop.trainer.learner.activations import checkpoint_activations
 from weightloop.trainer.learner.sample import Sample
-
-
-def branching_samples(seed=0):
-    """Nested prefixes, a duplicate, a sequence inside another, and untrained gaps."""
-    rng = random.Random(seed)
-
-    def tokens(count):
-        return [rng.randrange(250) for _ in range(count)]
-
-    system = tokens(37)
-    prompts = [system + tokens(9), system + tokens(4), tokens(3)]
-    sequences = [(prompt, prompt + tokens(rng.randint(1, 40))) for prompt in prompts for _ in range(3)]
-    sequences += [sequences[0], (sequences[1][0], sequences[1][1] + tokens(5))]
-    samples = []
-    for prompt, sequence in sequences:
-        positions = [p for p in range(len(prompt), len(sequence)) if p == len(prompt) or p % 7 < 5]
-        samples.append(Sample(sequence, positions, [rng.uniform(-1, 1) for _ in positions]))
-    return samples
 
 
 def test_every_family_on_the_fast_path_is_tested():

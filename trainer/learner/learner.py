@@ -4,26 +4,24 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import torch
 from accelerate import Accelerator, PartialState
 from peft import get_peft_model_state_dict
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
-from transformers.modeling_layers import GradientCheckpointingLayer
 
 from ...rollouts.model.adapter import Adapter
 from ...rollouts.model.loading import ModelSource, default_pack_tokens, supports_tree
 from ...verifiers.base import InputError
 from ..config import LoraSettings
 from ..errors import TrainingError
+from .activations import checkpoint_activations, checkpoint_when_short
 from .gap import gap_limit, measure_gap, require_small_gap
 from .group import zero_stage
 from .interface import Learning, Update
 from .lora import add_lora
-from .losses import imitation_loss, kl_penalty, policy_loss, rehearsal_loss
+from .losses import token_losses
 from .optimizer import MOMENTS
 from .passes import Passes
 from .sample import Sample, require_trainable
@@ -51,7 +49,8 @@ class Learner(Learning):
         # ZeRO-3 moves the weights one by one, as it divides them.
         model: Any = (replace(source, device=torch.device("cpu")) if stage == 3 else source).load()
         if source.device.type == "cuda":
-            checkpoint_activations(model)
+            # ZeRO's ranks must all do the same, and cannot survive a wrong guess.
+            (checkpoint_activations if stage else checkpoint_when_short)(model)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             self.model = add_lora(model, lora.rank, lora.alpha)
@@ -132,9 +131,10 @@ class Learner(Learning):
         require_trainable(samples)
         tokens = sum(len(sample.positions) for sample in samples)
 
-        def loss_of(index: int, logprobs: Tensor) -> Tensor:
-            old = old_logprobs[index].to(logprobs.device) if old_logprobs else logprobs.detach()
-            return _sample_loss(samples[index], logprobs, old, kl_weight) / tokens
+        def loss_of(members: Sequence[int], logprobs: Tensor) -> Tensor:
+            old = torch.cat([old_logprobs[index] for index in members]) if old_logprobs else logprobs.detach()
+            pack = [samples[index] for index in members]
+            return token_losses(pack, logprobs, old.to(logprobs.device), kl_weight).sum() / tokens
 
         # Imitation is always at temperature 1; the policy gradient is at the sampler's.
         temperatures = [1.0 if sample.sampler_logprobs is None else temperature for sample in samples]
@@ -161,25 +161,9 @@ class Learner(Learning):
         return norm
 
 
-def _sample_loss(sample: Sample, logprobs: Tensor, old_logprobs: Tensor, kl_weight: float) -> Tensor:
-    weights = logprobs.new_tensor(sample.weights)
-    reference = None if sample.reference_logprobs is None else logprobs.new_tensor(sample.reference_logprobs)
-    if sample.sampler_logprobs is None:
-        return imitation_loss(logprobs, weights) if reference is None else rehearsal_loss(logprobs, reference, weights)
-    loss = policy_loss(logprobs, old_logprobs, logprobs.new_tensor(sample.sampler_logprobs), weights)
-    return loss if reference is None else loss + kl_weight * kl_penalty(logprobs, reference)
-
-
 def _shapes(tensors: Mapping[str, Tensor]) -> dict[str, torch.Size]:
     return {name: tensor.shape for name, tensor in tensors.items()}
 
 
 def _layout(adapter: Adapter) -> tuple[dict[str, torch.Size], set[float]]:
     return _shapes(adapter.tensors), {change.scale for change in adapter.changes().values()}
-
-
-def checkpoint_activations(model: Any) -> None:
-    """transformers checkpoints only layers in training mode, which would also turn dropout on."""
-    for layer in model.modules():
-        if isinstance(layer, GradientCheckpointingLayer):
-            layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)

@@ -1,7 +1,12 @@
-"""The loss of each token. Tensors in, tensors out; the learner sums them and divides by the whole step's tokens."""
+"""The loss of each token. The learner sums them and divides by the whole step's tokens."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import torch
 from torch import Tensor
+
+from .sample import Sample
 
 CLIP = 0.2
 MAX_IMPORTANCE = 2.0
@@ -43,3 +48,23 @@ def kl_penalty(logprobs: Tensor, reference_logprobs: Tensor) -> Tensor:
     """Schulman's k3 estimate of KL(policy ‖ reference)."""
     log_ratio = (reference_logprobs - logprobs).clamp(-_MAX_LOG_RATIO, _MAX_LOG_RATIO)
     return log_ratio.exp() - log_ratio - 1
+
+
+def token_losses(samples: Sequence[Sample], logprobs: Tensor, old_logprobs: Tensor, kl_weight: float) -> Tensor:
+    """For the samples' tokens end to end, each with the loss of its sample's kind."""
+    columns = torch.from_numpy(np.concatenate([_columns(sample) for sample in samples], axis=1)).to(logprobs.device)
+    weights, sampler, sampled, reference, held = columns
+    anchor = kl_weight * held * kl_penalty(logprobs, reference)
+    policy = policy_loss(logprobs, old_logprobs, sampler, weights) + anchor
+    supervised = torch.where(held > 0, rehearsal_loss(logprobs, reference, weights), imitation_loss(logprobs, weights))
+    return torch.where(sampled > 0, policy, supervised)
+
+
+def _columns(sample: Sample) -> np.ndarray:
+    """The weights, then each optional list of log-probs and whether the sample has it."""
+    columns = np.zeros((5, len(sample.positions)), np.float32)
+    columns[0] = sample.weights
+    for row, values in ((1, sample.sampler_logprobs), (3, sample.reference_logprobs)):
+        if values is not None:
+            columns[row], columns[row + 1] = values, 1
+    return columns

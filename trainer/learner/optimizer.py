@@ -36,7 +36,7 @@ class ClippedAdamW(torch.optim.AdamW):
         if self._learning_rate is None:
             return
         # On a CPU, torch's `norm` of a tensor as long as a shard is wrong in the fourth digit; its `sum` is not.
-        squares = torch.stack([p.grad.square().sum() for p in group["params"] if p.grad is not None]).sum()
+        squares = torch.cat([p.grad.flatten() for p in group["params"] if p.grad is not None]).square_().sum()
         if self._sharded:
             distributed.all_reduce(squares)
         norm = squares.sqrt()

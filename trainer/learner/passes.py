@@ -15,8 +15,8 @@ from ..errors import TrainingError
 from .dealing import MicroBatch, deal
 from .strategy import FILLER, Strategy
 
-# From a sequence's index and its targets' log-probs to its part of the step's loss.
-LossOf = Callable[[int, Tensor], Tensor]
+# From a micro-batch's indices and its targets' log-probs to its part of the step's loss.
+LossOf = Callable[[Sequence[int], Tensor], Tensor]
 
 
 class StrandedError(Exception):
@@ -60,16 +60,17 @@ class Passes:
             pack = [sequences[member] for member in batch.members]
             try:
                 joined = self._strategy.forward(pack or [FILLER], batch.temperature)
-                parts = joined.split([len(sequence.positions) for sequence in pack]) if pack else ()
                 if loss_of:
-                    loss = torch.cat(list(map(loss_of, batch.members, parts))).sum() if pack else 0 * joined.sum()
+                    loss = loss_of(batch.members, joined) if pack else 0 * joined.sum()
                     self._strategy.backward(loss, last=turn == len(hand))
                     total += loss.item()
             except torch.OutOfMemoryError as error:
                 if self._strategy.in_lockstep:
                     raise StrandedError(f"{_no_room(batch)} ZeRO cannot try again. {_cure(batch)}") from error
                 return batch
-            logprobs |= {member: part.detach().cpu() for member, part in zip(batch.members, parts, strict=True)}
+            parts = joined.detach().cpu().split([len(sequence.positions) for sequence in pack]) if pack else ()
+            # Copies, since a view is pickled with all of its storage.
+            logprobs |= {member: part.clone() for member, part in zip(batch.members, parts, strict=True)}
         return Outcome(total, logprobs)
 
     def _shrink(self, too_large: list[MicroBatch]) -> None:
