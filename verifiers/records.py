@@ -1,96 +1,98 @@
-"""Turns a JSONL or JSON file into rows, each with the line it starts on."""
+"""Turns a file or a named data set into rows, each with the place where it starts."""
 
-import itertools
-import json
+import gzip
+import io
 import re
-from collections.abc import Iterator
+import zlib
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO, Literal
 
 from .base import InputError
+from .formats import limits
+from .formats.csv_rows import csv_rows
+from .formats.json_rows import json_rows
+from .formats.limits import Record
 
-MAX_FILE_BYTES = 1 << 30
-MAX_NESTING = 100
-
-Record = dict[str, Any]
-
-_CONTENT = re.compile(r"\S|\Z")
-_SHAPE = "A task file has one JSON object a line, or is one JSON list of objects."
-
-
-def read_records(path: Path) -> Iterator[tuple[str, Record]]:
-    """Each row with its origin, as `file:line`."""
-    text = _read_text(path)
-    decoder = json.JSONDecoder(object_pairs_hook=_without_repeated_keys)
-    position = _skip_space(text, 0)
-    in_list = text.startswith("[", position)
-    position = _skip_space(text, position + in_list)
-    line, counted = 1, 0
-    while position < len(text) and not (in_list and text[position] == "]"):
-        line, counted = line + text.count("\n", counted, position), position
-        origin = f"{path}:{line}"
-        record, end = _decode_row(decoder, text, position, origin)
-        yield origin, record
-        position = _skip_space(text, end)
-        if in_list and text.startswith(",", position):
-            position = _skip_space(text, position + 1)
-    if in_list and text[position:].rstrip() != "]":
-        line += text.count("\n", counted, position)
-        raise InputError(f"{path}:{line}: the list must close with `]` at the very end of the file. {_SHAPE}")
+HUB = "hf:"
+_GENERATED = "generated:quickstart"
+_CHUNK = 1 << 24
+_JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*"')
+_OTHER_FILES = {
+    (
+        b"PK\x03\x04",
+        b"\xd0\xcf\x11\xe0",
+    ): "an Excel workbook or a ZIP archive. Save the sheet as CSV UTF-8, or unzip it",
+    (b"\xff\xfe", b"\xfe\xff"): "UTF-16 text. Save it as UTF-8 (in Excel, as CSV UTF-8)",
+    (b"SQLite format 3\0",): "a SQLite database, not a task file. `weightloop init` on it says what is needed",
+}
 
 
-def _read_text(path: Path) -> str:
+@dataclass(frozen=True)
+class Records:
+    rows: Iterator[tuple[str, Record]]
+    """Each with its origin, as `file:line`."""
+    format: Literal["json", "csv", "arrow"]
+    folder: Path
+    """What paths in the rows are relative to."""
+
+
+def read_records(source: str, columns: Collection[str], answer_columns: Collection[str]) -> Records:
+    """Names are in lower case. `columns` tell a table's header from a title above it."""
+    if source.startswith(HUB):
+        from .formats.hub_rows import hub_rows
+
+        return Records(hub_rows(source), "arrow", Path())
+    if source == _GENERATED:
+        from .quickstart import quickstart_tasks
+
+        source = str(quickstart_tasks())
+    path = Path(source).expanduser()
+    data = _read_bytes(path)
+    if data.startswith(b"PAR1"):
+        from .formats.parquet_rows import parquet_rows
+
+        return Records(parquet_rows(path, data), "arrow", path.parent)
+    text = _decode(path, data)
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in (".json", ".jsonl", ".ndjson") or _JSON_START.match(text):
+        return Records(json_rows(path, text), "json", path.parent)
+    return Records(csv_rows(path, text, columns, answer_columns), "csv", path.parent)
+
+
+def _read_bytes(path: Path) -> bytes:
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"{path}: the file is larger than {MAX_FILE_BYTES >> 30} GiB. Use a part of it.")
-        return path.read_text(encoding="utf-8-sig")
+        limits.require_size(path, path.stat().st_size)
+        with path.open("rb") as file:
+            data = b"".join(_chunks(path, file))
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Give the path of a JSONL or JSON task file.") from None
+        cure = f"Give the path of a task file, or name a data set as {HUB}OWNER/NAME/SPLIT."
+        raise InputError(f"{path}: {error.strerror}. {cure}") from None
+    return _unpacked(path, data) if data.startswith(b"\x1f\x8b") else data
+
+
+def _chunks(path: Path, file: BinaryIO | gzip.GzipFile, packed: int | None = None) -> Iterator[bytes]:
+    size = 0
+    while chunk := file.read(_CHUNK):
+        size += len(chunk)
+        limits.require_size(path, size, packed)
+        yield chunk
+
+
+def _unpacked(path: Path, data: bytes) -> bytes:
+    try:
+        return b"".join(_chunks(path, gzip.GzipFile(fileobj=io.BytesIO(data)), len(data)))
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: the gzip file is damaged ({error}). Download or compress it again.") from None
+
+
+def _decode(path: Path, data: bytes) -> str:
+    for signatures, description in _OTHER_FILES.items():
+        if data.startswith(signatures):
+            raise InputError(f"{path}: this is {description}.")
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}:{line}: this is not UTF-8 text. Save the file as JSONL or JSON in UTF-8.") from None
-
-
-def _skip_space(text: str, position: int) -> int:
-    content = _CONTENT.search(text, position)
-    assert content
-    return content.start()
-
-
-def _decode_row(decoder: json.JSONDecoder, text: str, start: int, origin: str) -> tuple[Record, int]:
-    try:
-        record, end = decoder.raw_decode(text, start)
-    except json.JSONDecodeError as error:
-        cause = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
-        raise InputError(f"{origin}: the row is not valid JSON ({cause}). {_SHAPE}") from None
-    except ValueError as error:
-        raise InputError(f"{origin}: {error}.") from None
-    except RecursionError:
-        raise _too_deep(origin) from None
-    if not isinstance(record, dict):
-        raise InputError(f"{origin}: the row is not a JSON object. {_SHAPE}")
-    brackets = text.count("{", start, end) + text.count("[", start, end)
-    if brackets > MAX_NESTING and _depth(record) > MAX_NESTING:
-        raise _too_deep(origin)
-    return record, end
-
-
-def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> Record:
-    record = dict(pairs)
-    if len(record) < len(pairs):
-        keys = sorted(key for key, _ in pairs)
-        repeated = next(key for key, following in itertools.pairwise(keys) if key == following)
-        raise ValueError(f"the key `{repeated}` appears twice. Keep one")
-    return record
-
-
-def _depth(record: Record) -> int:
-    depth, level = 0, [record]
-    while level:
-        children = (child for node in level for child in (node.values() if isinstance(node, dict) else node))
-        depth, level = depth + 1, [child for child in children if isinstance(child, dict | list)]
-    return depth
-
-
-def _too_deep(origin: str) -> InputError:
-    return InputError(f"{origin}: the row is nested more than {MAX_NESTING} levels deep. Flatten it.")
+        raise InputError(f"{path}:{line}: this is not UTF-8 text. Save it as UTF-8 (in Excel, as CSV UTF-8).") from None

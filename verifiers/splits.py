@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .base import InputError, derive_seed, digest
+from .databases.address import is_url, without_secrets
 from .task import Task
 from .tasks_config import TasksConfig
 
@@ -46,6 +47,8 @@ def fingerprint(tasks: Iterable[Task]) -> str:
 
 
 def _database_hash(database: str) -> str:
+    if is_url(database):
+        return digest(without_secrets(database))
     log = Path(f"{database}-wal")  # may hold committed rows that the main file lacks
     hashes = []
     try:

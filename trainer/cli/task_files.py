@@ -3,13 +3,13 @@
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 
+from ...verifiers.databases.address import without_secrets
 from ...verifiers.files import load_tasks
 from ...verifiers.splits import split_tasks
 from ...verifiers.task import Task
 from ...verifiers.tasks_config import TasksConfig
-from ..data import count_groups, task_file
+from ..data import count_groups
 from ..tracking.text import printable
 from .common import AnswerColumn, AsJson, Databases, PromptColumn, TaskFile, app
 from .views import one_line
@@ -26,16 +26,21 @@ def tasks(
     as_json: AsJson = False,
 ) -> None:
     """Show the tasks of a file as they are read."""
-    config = TasksConfig(
-        path=task_file(file), prompt_column=prompt_column, answer_column=answer_column, databases=databases
-    )
+    config = TasksConfig(path=file, prompt_column=prompt_column, answer_column=answer_column, databases=databases)
     loaded = load_tasks(config)
     split_of = {task.id: name for name, members in vars(split_tasks(loaded, config)).items() for task in members}
     if as_json:
         for task in loaded:
-            print(json.dumps(asdict(task) | {"split": split_of[task.id]}))
+            print(json.dumps(_shown(task) | {"split": split_of[task.id]}))
     else:
         print(printable(_listing(loaded, split_of)))
+
+
+def _shown(task: Task) -> dict[str, object]:
+    values = {key: value for key, value in vars(task).items() if key != "row"}
+    if database := task.columns.get("database"):
+        values["columns"] = {**task.columns, "database": without_secrets(database)}
+    return values
 
 
 def _listing(loaded: Sequence[Task], split_of: Mapping[str, str]) -> str:
