@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -14,8 +14,10 @@ from .engine import Engine, Generate, Request
 from .episode import Call, Ending, Episode, Step, version_of
 from .prompts import opening_messages
 from .protocols import choose_protocol
-from .tools.tool import run_call
-from .tools.toolbox import Toolbox
+from .tools.environment import Started
+from .tools.threads import UserCodeError
+from .tools.tool import Tool, run_call
+from .tools.toolbox import OpenToolbox, Toolbox
 from .turns import Limit, TurnSampler
 
 if TYPE_CHECKING:
@@ -59,24 +61,28 @@ class Agent:
         self.engine = engine
         self.verifier = verifier
         self._tools = {tool.name: tool for tool in toolbox}
+        self._environment = toolbox.environment if isinstance(toolbox, OpenToolbox) else None
         self._protocol = choose_protocol(chat, list(self._tools.values()))
         self._openings: OrderedDict[tuple[str, str | None], _Opening] = OrderedDict()
 
     def prompt_tokens(self, task: Task, hint: str | None = None) -> list[int]:
+        """An episode's own `task` carries its environment's first observation."""
         return list(self._opening(task, hint).tokens)
 
     async def run(
         self, task: Task, adapter: "Adapter | None", *, seed: int, temperature: float, hint: str | None = None
     ) -> Episode:
-        opening = self._opening(task, hint)
-        whole = Request(opening.tokens, self.config.max_tokens, adapter, seed, temperature, self.chat.stop_ids)
-        sampler = TurnSampler(self.config, self.chat, self._protocol, self.engine.context_length, whole)
         steps: list[Step] = []
         # Opened before the first await, so that an engine sees all the episodes started together.
         with self.engine.session() as generate:
-            outcome = await self._converse(opening, sampler, generate, steps)
+            started, outcome = await self._start(task)
+            opening = self._opening(started.task, hint)
+            whole = Request(opening.tokens, self.config.max_tokens, adapter, seed, temperature, self.chat.stop_ids)
+            sampler = TurnSampler(self.config, self.chat, self._protocol, self.engine.context_length, whole)
+            tools = self._tools | {tool.name: tool for tool in started.tools}
+            outcome = outcome or await self._converse(opening, tools, sampler, generate, steps)
         return Episode(
-            task=task,
+            task=started.task,
             policy_version=version_of(adapter),
             tokens=sampler.tokens,
             logprobs=sampler.logprobs,
@@ -85,10 +91,18 @@ class Agent:
             ending=outcome.ending,
             answer=outcome.answer,
             verdict=outcome.verdict or await self._verify(task, outcome.answer or ""),
+            environment=started.instance,
         )
 
+    async def _start(self, task: Task) -> tuple[Started, _Outcome | None]:
+        plain = Started(None, task, [])
+        try:
+            return await self._environment.start(task) if self._environment else plain, None
+        except (UserCodeError, TimeoutError) as error:
+            return plain, _Outcome("tool_error", verdict=_fault("starting the environment", error.__cause__ or error))
+
     async def _converse(
-        self, opening: _Opening, sampler: TurnSampler, generate: Generate, steps: list[Step]
+        self, opening: _Opening, tools: Mapping[str, Tool], sampler: TurnSampler, generate: Generate, steps: list[Step]
     ) -> _Outcome:
         limit = sampler.exhausted()
         while limit is None:
@@ -109,7 +123,7 @@ class Agent:
                 return _Outcome.at(Limit("turn_limit", f"no answer within {len(steps)} turns (agent.max_turns)"))
             if limit := sampler.exhausted():
                 break
-            calls = (run_call(attempt, self._tools, opening.task) for attempt in attempts)
+            calls = (run_call(attempt, tools, opening.task) for attempt in attempts)
             for result in await asyncio.gather(*calls, return_exceptions=True):
                 if isinstance(result, BaseException):
                     return _Outcome("tool_error", verdict=_fault("a tool", result))

@@ -4,15 +4,18 @@ import json
 import re
 
 from ..verifiers.base import InputError
-from ..verifiers.sqlite import describe_schema
+from ..verifiers.databases import describe_schema
 from ..verifiers.task import Message, Task
-from .config import AgentConfig
+from .config import DATABASE_TOOLS, AgentConfig
+from .tools.documents import own_documents, would_index
+from .tools.environment import ObservedTask
 
 # Names under which task files keep the reference, a gold query, a worked solution or hidden tests.
 _HIDDEN_COLUMN = re.compile(
     r"(.*[_ ])?(answers?|answerkey|reference|solutions?|gold|target|label|rationale|query|sql|tests?)"
     r"|(gold|answer|reference|solution)[_ ].*"
-    r"|ground_truth|reward_model|extra_info|completion|code|equation|(challenge_)?test_list|supporting_facts",
+    r"|ground_truth|reward_model|extra_info|completion|code|equation|(challenge_)?test_list|supporting_facts"
+    r"|cases|setup|aliases|test_setup_code|test_imports",
     re.IGNORECASE,
 )
 # A LaTeX command is matched whole, so that the braces of \boxed{answer} are not taken for a placeholder.
@@ -21,8 +24,7 @@ _BRACES = re.compile(r"\\[A-Za-z]{2,}(?:\{[^{}]*\})+|\{(?P<escaped>\{\w+\})\}|\{
 
 def opening_messages(config: AgentConfig, task: Task, hint: str | None = None) -> list[Message]:
     """The system message, the examples and the task's own messages. Tools are described later, by the protocol."""
-    if "sql" in config.tools:
-        _database(task, "the sql tool")
+    _require_what_tools_need(config, task)
     messages = [dict(message) for message in task.messages]
     question = next((message for message in reversed(messages) if message["role"] == "user"), None)
     if question is None:
@@ -30,6 +32,8 @@ def opening_messages(config: AgentConfig, task: Task, hint: str | None = None) -
 
     prompt = question["content"]
     question["content"] = _fill("agent.prompt", config.prompt, task, prompt)
+    if isinstance(task, ObservedTask):
+        question["content"] += task.observation
     if hint:
         question["content"] += f"\n\n{hint}"
 
@@ -45,6 +49,17 @@ def with_instructions(messages: list[Message], instructions: str, *, first: bool
         return [{"role": "system", "content": instructions}, *messages]
     paragraphs = [instructions, messages[0]["content"]] if first else [messages[0]["content"], instructions]
     return [{"role": "system", "content": "\n\n".join(paragraphs)}, *messages[1:]]
+
+
+def _require_what_tools_need(config: AgentConfig, task: Task) -> None:
+    for name in config.tools:
+        if name in DATABASE_TOOLS:
+            _database(task, f"the {name} tool")
+    if config.documents:
+        if would_index(config.documents, file := task.origin.rpartition(":")[0]):
+            raise InputError(f"agent.documents includes the task file {file}, and so the answers. Keep them apart.")
+    elif "search" in config.tools:
+        own_documents(task, _place(task))
 
 
 def _fill(key: str, template: str, task: Task, prompt: str) -> str:

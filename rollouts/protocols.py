@@ -12,6 +12,7 @@ from ..verifiers.task import Message
 from .chat import STAND_IN, ChatFormat, ToolSchema
 from .episode import Call
 from .prompts import with_instructions
+from .tools.descriptions import describe_body, describe_tool, only_text_parameter
 from .tools.tool import Attempt, Tool
 
 
@@ -43,13 +44,13 @@ def choose_protocol(chat: ChatFormat, tools: Sequence[Tool]) -> ToolProtocol:
 
 
 class TextProtocol:
-    """A call is a fenced block whose language is the tool's name. With no tools, it finds no calls and adds nothing."""
+    """A call is a fenced block whose language names the tool. With no tools, it finds no calls and adds nothing."""
 
     def __init__(self, tools: Sequence[Tool]) -> None:
-        self._tools = {tool.name: tool for tool in tools}
+        self._tools = {tool.fence or tool.name: tool for tool in tools}
         self.schemas: Sequence[ToolSchema] = ()
         self.stop_texts: tuple[str, ...] = ("\n```\n",) if tools else ()
-        names = "|".join(map(re.escape, self._tools)) or "(?!)"
+        names = "|".join(map(re.escape, sorted(self._tools, key=len, reverse=True))) or "(?!)"
         self._block = re.compile(
             rf"```(?P<name>{names})(?![\w-])(?:[ \t\r]*\n(?P<body>.*?)^```[ \t\r]*$)?", re.DOTALL | re.MULTILINE
         )
@@ -57,11 +58,9 @@ class TextProtocol:
     def introduce(self, messages: list[Message]) -> list[Message]:
         if not self._tools:
             return messages
-        lines = [
-            f"{tool.description} To do so, write {_describe_body(tool)} in a ```{name} block."
-            for name, tool in self._tools.items()
-        ]
-        return with_instructions(messages, "\n".join([*lines, "Read the result, then answer without a block."]))
+        lines = [describe_tool(tool, fence) for fence, tool in self._tools.items()]
+        block = "such a block" if any(tool.fence for tool in self._tools.values()) else "a block"
+        return with_instructions(messages, "\n".join([*lines, f"Read the result, then answer without {block}."]))
 
     def ends_turn(self, text: str) -> bool:
         return any(block["body"] is not None for block in self._block.finditer(text))
@@ -78,25 +77,14 @@ class TextProtocol:
         results = (f"Result:\n{call.observation}" if call.ok else f"Error: {call.observation}" for call in calls)
         return [{"role": "assistant", "content": STAND_IN}, {"role": "user", "content": "\n\n".join(results)}]
 
-    def _read(self, name: str, body: str) -> Attempt:
-        if parameter := _only_text_parameter(self._tools[name]):
-            return Attempt(name, {parameter: body.removesuffix("\n")})
+    def _read(self, fence: str, body: str) -> Attempt:
+        tool = self._tools[fence]
+        if parameter := only_text_parameter(tool):
+            return Attempt(tool.name, {parameter: body.removesuffix("\n")})
         with suppress(ValueError, RecursionError):
             if isinstance(arguments := json.loads(body.strip() or "{}"), dict):
-                return Attempt(name, arguments)
-        return Attempt("", {}, f"a ```{name} block must hold {_describe_body(self._tools[name])}")
-
-
-def _only_text_parameter(tool: Tool) -> str | None:
-    properties = tool.parameters["properties"]
-    return next(iter(properties)) if [field.get("type") for field in properties.values()] == ["string"] else None
-
-
-def _describe_body(tool: Tool) -> str:
-    if parameter := _only_text_parameter(tool):
-        return f"the {parameter}"
-    fields = (f'"{name}": {field.get("type", "value")}' for name, field in tool.parameters["properties"].items())
-    return f"a JSON object {{{', '.join(fields)}}}"
+                return Attempt(tool.name, arguments)
+        return Attempt("", {}, f"a ```{fence} block must hold {describe_body(tool)}")
 
 
 class NativeProtocol:

@@ -27,6 +27,8 @@ class Tool:
     """A pydantic model, or a JSON Schema."""
     run: Callable[[Task, Any], Awaitable[str]]
     """Takes the task and the checked arguments: an instance of the model, or a dict."""
+    fence: str | None = None
+    """The language of the text protocol's block, where the name will not do."""
 
     @classmethod
     def from_schema(

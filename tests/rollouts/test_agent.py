@@ -3,7 +3,6 @@ import json
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
-from functools import cache
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scripted import ScriptedEngine
 from tiny_tokenizers import FAMILIES, tiny_tokenizer
+from tool_use import chat_for, ends_with_reference, tagged
 
 from weightloop.rollouts.agent import Agent
 from weightloop.rollouts.chat import ChatFormat
@@ -33,15 +33,6 @@ def task(tmp_path_factory):
     return Task("id", "group", [{"role": "user", "content": "How old?"}], "12", {"database": str(path)})
 
 
-@cache
-def chat_for(family):
-    return ChatFormat(tiny_tokenizer(family))
-
-
-async def ends_with_reference(task, answer):
-    return Verdict(float(answer.endswith(task.reference)), "compared")
-
-
 def agent_for(family, script, context=8192, verifier=ends_with_reference, extra_tools=(), **config):
     chat = chat_for(family) if isinstance(family, str) else family
     return Agent(
@@ -55,10 +46,6 @@ def agent_for(family, script, context=8192, verifier=ends_with_reference, extra_
 
 def run(agent, task, **options):
     return asyncio.run(agent.run(task, None, **{"seed": 0, "temperature": 1.0, **options}))
-
-
-def tagged(name, **arguments):
-    return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
 
 
 def sql_call(family, query=QUERY):
@@ -120,6 +107,18 @@ class TestTokens:
             "<|im_start|>assistant\n1",
             "",
         ]
+
+    def test_the_sql_tool_is_introduced_as_released_checkpoints_learnt_it(self, task):
+        text, native = (chat_for(f).decode(agent_for(f, [], **SQL).prompt_tokens(task)) for f in ("smollm2", "qwen3"))
+        assert text.startswith(
+            "<|im_start|>system\nRun a SQLite query on the database. To do so, write the query in a ```sql block.\n"
+            "Read the result, then answer without a block.<|im_end|>"
+        )
+        assert (
+            '{"type": "function", "function": {"name": "sql", "description": "Run a SQLite query on the database.", '
+            '"parameters": {"type": "object", "properties": {"query": {"description": "One SELECT statement.", '
+            '"type": "string"}}, "required": ["query"]}}}'
+        ) in native
 
     def test_sampled_tokens_are_not_encoded_again(self, task):
         chat = chat_for("smollm2")

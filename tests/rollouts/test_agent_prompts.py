@@ -45,7 +45,22 @@ def test_schema(tmp_path):
     assert "pets" in filled("{schema}", database=str(tmp_path / "pets.sqlite"))
 
 
-@pytest.mark.parametrize("name", ["answer", "Answer", "reference", "query", "gold_sql", "solution", "test_list"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "answer",
+        "Answer",
+        "reference",
+        "query",
+        "gold_sql",
+        "solution",
+        "test_list",
+        "tests",
+        "cases",
+        "setup",
+        "aliases",
+    ],
+)
 def test_what_is_graded_against_cannot_be_shown(name):
     with pytest.raises(InputError, match="graded against"):
         filled(f"{{{name}}}", **{name: "42"})
@@ -66,6 +81,9 @@ def test_missing_database(config):
     "settings",
     [
         {"tools": ["sql"], "max_turns": 1},
+        {"environment": "game.py:Game", "max_turns": 1},
+        {"tools": ["shell"]},
+        {"documents": "notes"},
         {"max_tokens": 0},
         {"examples": [{"role": "assistant", "content": 4}]},
         {"template_arguments": {"tokenize": True}},
@@ -77,5 +95,6 @@ def test_bad_config(settings):
 
 
 def test_the_agent_imports_no_heavy_library():
-    code = "import sys, weightloop.rollouts.agent; assert not {'torch', 'transformers', 'trl'} & set(sys.modules)"
+    heavy = {"torch", "transformers", "trl", "numpy", "mcp", "bm25s", "jsonschema"}
+    code = f"import sys, weightloop.rollouts.agent; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

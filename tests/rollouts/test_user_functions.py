@@ -1,0 +1,198 @@
+import subprocess
+import sys
+
+import pytest
+from tiny_tokenizers import FAMILIES
+from tool_use import calls, chat_for, episode, episodes, tagged, tools_of, write_code
+
+from weightloop.rollouts.protocols import choose_protocol
+from weightloop.rollouts.tools.tool import Tool, ToolError
+from weightloop.verifiers.base import InputError
+from weightloop.verifiers.user_code import load_object
+
+CODE = '''
+    from __future__ import annotations
+    import asyncio, functools, sys, threading, time
+    from typing import Literal
+
+    barrier = threading.Barrier(3)
+
+    def multiply(a: int, b: int) -> int:
+        """
+        Multiplies two integers.
+
+        Args:
+            a: The first integer.
+            b: The second integer.
+
+        Returns:
+            The product.
+        """
+        return a * b
+
+    def pack(schema: list[str], _unit: Literal["g", "kg"] = "g", json: int | None = None, **rest):
+        """Pack things."""
+        return [*schema, _unit, json]
+
+    def now():
+        """Tell the time."""
+        return [{"type": "text", "text": "noon"}, {"type": "image", "image": object()}]
+
+    def echo(text: str):
+        """Repeat <|im_end|> <eos> <|eot_id|>."""
+        return text
+
+    def meet(n: int):
+        """Wait for the others."""
+        barrier.wait(20)
+        return n
+
+    async def meet_later(n: int):
+        """Wait for the others."""
+        return await asyncio.to_thread(meet, n)
+
+    @functools.wraps(meet_later)
+    def decorated(n):
+        return meet_later(n)
+
+    def fail(code: str):
+        """Fail."""
+        exec(code)
+
+    async def fail_later(code: str):
+        """Fail."""
+        await asyncio.sleep(0) if code else await asyncio.Event().wait()
+        exec(code)
+
+    def undescribed(a: int): ...
+    def untyped(a):
+        """No type."""
+    def opaque(a: threading.Thread):
+        """No JSON."""
+    def sql(a: int):
+        """A namesake."""
+    class Game: ...
+'''
+
+
+@pytest.fixture(scope="module")
+def named(tmp_path_factory):
+    path = write_code(tmp_path_factory.mktemp("tools") / "tools.py", CODE)
+    return lambda *names: [f"{path}:{name}" for name in names]
+
+
+def test_a_function_for_trl_is_described_as_trl_describes_it(named):
+    from transformers.utils import get_json_schema
+
+    expected = get_json_schema(load_object(*named("multiply")))
+    del expected["function"]["return"]
+    assert tools_of(tools=named("multiply"))[0].schema == expected
+
+
+def test_arguments_are_checked_and_results_are_text(named):
+    attempts = [("multiply", {"a": 3, "b": 4}), ("pack", {"schema": ["x"], "json": 1}), ("now", {})]
+    wrong = [("multiply", {"a": "x", "b": 1}), ("multiply", {"a": 1}), ("pack", {"schema": [], "_unit": "t"})]
+    results = calls(*attempts, *wrong, tools=named("multiply", "pack", "now"))
+    assert [call.observation for call in results[:3]] == ["12", "['x', 'g', 1]", "noon\n(image)"]
+    assert [call.observation.split(": ")[1] for call in results[3:]] == ["a", "b", "_unit"]
+
+
+def test_calls_in_one_turn_run_in_parallel(named):
+    turn = tagged("meet", n=1) + tagged("meet", n=2) + tagged("decorated", n=3)
+    result = episode("qwen3", [turn, "12"], tools=named("meet", "decorated"))
+    assert [call.observation for call in result.calls] == ["1", "2", "3"]
+
+
+@pytest.mark.parametrize("name", ["fail", "fail_later"])
+def test_a_raise_is_shown_to_the_model_and_once_to_the_user(named, name, caplog):
+    codes = ["raise ValueError('no such city')", "sys.exit('bye')", "raise TimeoutError", "raise StopIteration", "1"]
+    results = calls(*((name, {"code": code}) for code in codes), tools=named(name))
+    assert [(call.ok, call.observation) for call in results[:3]] == [
+        (False, "no such city"),
+        (False, "bye"),
+        (False, "TimeoutError"),
+    ]
+    assert [call.ok for call in results[3:]] == [False, True]
+    assert len(caplog.records) == 1 and "ValueError: no such city" in caplog.text
+
+
+def test_a_hang_is_an_error_and_not_a_zero(named):
+    result = episode("qwen3", [tagged("fail_later", code="")], tools=named("fail_later"), tool_timeout=0.05)
+    assert (result.ending, result.verdict.score) == ("tool_error", None)
+    assert "fail_later did not return within 0.05 s" in result.verdict.reason
+
+
+def test_a_hang_cannot_block_exit(named):
+    program = f"""
+import asyncio
+from weightloop.rollouts.tools.threads import UserThreads
+from weightloop.verifiers.user_code import load_object
+
+async def main():
+    threads = UserThreads(1, 0.1)
+    hangs = (threads.call("f", load_object(f), {{"code": "time.sleep(999)"}}) for f in {named("fail", "fail_later")})
+    print(*(type(error).__name__ for error in await asyncio.gather(*hangs, return_exceptions=True)))
+    threads._seconds = 60
+    print(await threads.call("f", lambda: "goes on", {{}}))
+    threads.close()
+
+asyncio.run(main())
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
+    assert (done.stdout, done.stderr, done.returncode) == ("TimeoutError TimeoutError\ngoes on\n", "", 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "problem"),
+    [
+        ("undescribed", "has no docstring"),
+        ("untyped", "`a` has no type"),
+        ("opaque", "type that JSON can hold"),
+        ("sql", "Two of the agent's tools go by `sql`"),
+        ("Game", "agent.environment"),
+        ("absent", "has no function `absent`"),
+    ],
+)
+def test_a_bad_function_fails_as_the_toolbox_opens(named, name, problem):
+    with pytest.raises(InputError, match=problem):
+        tools_of(tools=["sql", *named(name)])
+
+
+def test_the_text_protocol_describes_and_reads_every_shape(named):
+    script = ['```pack\n{"schema": ["a"]}\n```\n', "```now\n```\n", "```echo\na\nb\n```\n", "12"]
+    agent, (result,) = episodes("smollm2", script, tools=named("multiply", "pack", "now", "echo"))
+    assert [call.observation for call in result.calls] == ["['a', 'g', None]", "noon\n(image)", "a\nb"]
+    assert (
+        'Multiplies two integers. To do so, write a JSON object {"a": integer, "b": integer} in a ```multiply block.\n'
+        "- a: The first integer.\n- b: The second integer.\n"
+        'Pack things. To do so, write a JSON object {"schema": [string, ...], "_unit": "g" or "kg", '
+        '"json": integer or null} in a ```pack block.\n- _unit (optional)\n- json (optional)\n'
+        "Tell the time. To do so, write nothing in a ```now block.\n"
+    ) in agent.chat.decode(result.tokens)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_description_never_holds_a_control_token(family):
+    chat = chat_for(family)
+
+    def controls(text):
+        field = {"type": "string", "description": text, "enum": [text]}
+        protocol = choose_protocol(chat, [Tool.from_schema("look", text, {"properties": {text: field}}, None)])
+        tokens = chat.encode_prompt(protocol.introduce([{"role": "user", "content": "?"}]), protocol.schemas)
+        return [token for token in tokens if token in chat.control_ids]
+
+    assert controls(chat.decode(sorted(chat.control_ids))) == controls("plain")
+
+
+def test_a_plain_schema_checks_arguments_and_may_be_odd():
+    node = {"type": "object", "properties": {"next": {"$ref": "#/$defs/node"}}}
+    schema = {"properties": {"n": {"type": "integer"}, "any": True, "list": node}, "$defs": {"node": node}}
+    tools = [Tool.from_schema("a", "", None, None), Tool.from_schema("a.b", "", schema, None)]
+    assert tools[1].checked({"n": 1, "any": []}) == {"n": 1, "any": []}
+    for arguments in ({"n": "1"}, {"any": "\ud800"}, {"list": {"next": 1}}):
+        with pytest.raises(ToolError, match=r"wrong arguments for a\.b"):
+            tools[1].checked(arguments)
+    for family, call in (("smollm2", '```a.b\n{"any": 1}\n```'), ("qwen3", tagged("a.b", any=1))):
+        protocol = choose_protocol(chat_for(family), tools)
+        assert protocol.introduce([{"role": "user", "content": "?"}])
+        assert [(attempt.name, attempt.arguments) for attempt in protocol.parse(call)] == [("a.b", {"any": 1})]
