@@ -72,7 +72,7 @@ def _kernel(
     query = tl.load(queries + places, real, other=0.0)
     path = paths + tl.load(lanes + row) * lane_stride
     end = tl.load(positions + row).to(tl.int32) + 1
-    start = tl.maximum(end - window, 0) if window else 0
+    start = tl.maximum(end - window, 0) if window > 0 else 0
 
     highest = tl.full([height], -float("inf"), tl.float32)
     total = tl.zeros([height], tl.float32)
@@ -85,7 +85,7 @@ def _kernel(
         key = tl.load(entries + key_head * head_stride + offsets, wanted, other=0.0)
         value = tl.load(entries + (key_heads + key_head) * head_stride + offsets, wanted, other=0.0)
         scores = tl.dot(query, tl.trans(key), input_precision="ieee") * scale
-        if softcap:
+        if softcap > 0:
             scores = softcap * (2 * tl.sigmoid(2 * scores / softcap) - 1)  # tanh
         scores = tl.where(seen[None, :], scores, -float("inf"))
         new_highest = tl.maximum(highest, tl.max(scores, 1))

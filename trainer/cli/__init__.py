@@ -7,7 +7,7 @@ from ...verifiers.base import InputError
 from ..errors import Stopped, TrainingError
 from ..learner.environment import rank
 from ..tracking.text import printable
-from . import gating, grading, lineage, running, serving, task_files  # noqa: F401  (each adds its commands)
+from . import gating, grading, lineage, reporting, running, serving, task_files  # noqa: F401  (each adds its commands)
 from .common import app
 
 
