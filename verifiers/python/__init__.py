@@ -1,0 +1,5 @@
+"""The `python` verifier."""
+
+from .verifier import PythonVerifier
+
+__all__ = ["PythonVerifier"]
