@@ -1,13 +1,9 @@
 """The built-in Python tool."""
 
-from typing import TYPE_CHECKING
-
 from ...verifiers.base import Settings
+from ...verifiers.sandbox import Sandbox
 from ...verifiers.task import Task
 from .tool import MAX_OBSERVATION_CHARACTERS, Tool, ToolError, shorten
-
-if TYPE_CHECKING:
-    from ...verifiers.sandbox import Sandbox
 
 _SECONDS = 5.0
 _MAX_ERROR_CHARACTERS = 600
@@ -29,7 +25,8 @@ def _cell(source):
         while trace:
             line = trace.tb_lineno if trace.tb_frame.f_code.co_filename == "<code>" else line
             trace = trace.tb_next
-        sys.exit(type(error).__name__ + (f": {error}" if str(error) else "") + (f" (line {line})" if line else ""))
+        text = type(error).__name__ + (f": {error}" if str(error) else "") + (f" (line {line})" if line else "")
+        sys.exit(chr(0) + text)  # Marked off from what the code wrote to standard error.
 """
 
 
@@ -37,13 +34,13 @@ class _Arguments(Settings):
     code: str
 
 
-def python_tool(sandbox: "Sandbox") -> Tool:
+def python_tool(sandbox: Sandbox) -> Tool:
     async def run(task: Task, arguments: _Arguments) -> str:
         result = await sandbox.run_python(f"{_NOTEBOOK_CELL}_cell({arguments.code!a})", seconds=_SECONDS)
         if result.ok:
             return (result.stdout + result.stderr).rstrip() or "(no output)"
-        problem = result.stopped or result.stderr.strip().rpartition("\n")[2] or "the program exited with a failure"
-        problem = shorten(problem, _MAX_ERROR_CHARACTERS)
+        exception = "" if result.stopped else result.stderr.rpartition("\0")[2].strip()
+        problem = shorten(exception or f"the code {result.ending}", _MAX_ERROR_CHARACTERS)
         printed = shorten(result.stdout.rstrip(), MAX_OBSERVATION_CHARACTERS - _MAX_ERROR_CHARACTERS - 20)
         raise ToolError(f"{problem}\nIt printed:\n{printed}" if printed else problem)
 

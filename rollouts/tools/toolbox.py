@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 
 from ...verifiers.base import InputError
-from ...verifiers.sandbox.config import SandboxConfig
+from ...verifiers.sandbox import Sandbox, SandboxConfig
 from ...verifiers.user_code import load_object
 from ..config import AgentConfig
 from .calculator import CALCULATOR
@@ -51,9 +51,7 @@ async def open_toolbox(config: AgentConfig, sandbox: SandboxConfig) -> AsyncIter
 
 def _built_in(name: str, config: AgentConfig, settings: SandboxConfig, stack: AsyncExitStack) -> Tool:
     if name == "python":
-        from ...verifiers.sandbox import Sandbox
-
-        sandbox = stack.enter_context(closing(Sandbox(settings)))
+        sandbox = stack.enter_context(Sandbox(settings))
         sandbox.require()
         return python_tool(sandbox)
     if name == "search":
