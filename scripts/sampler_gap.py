@@ -8,24 +8,24 @@ import argparse
 import asyncio
 import json
 import tempfile
-from contextlib import closing
+from contextlib import AsyncExitStack, closing
 from pathlib import Path
 from statistics import fmean
 
 from weightloop.rollouts.agent import Agent
-from weightloop.rollouts.tools.sql import SQL_TOOLS
+from weightloop.rollouts.tools.toolbox import open_toolbox
 from weightloop.trainer import load_config
 from weightloop.trainer.actor import Actor
 from weightloop.trainer.agreement import sampler_gap
 from weightloop.trainer.base_model import inspect_model
 from weightloop.trainer.data import load_data
+from weightloop.trainer.grading import build_grader
 from weightloop.trainer.hardware.plan import actual_placement
 from weightloop.trainer.learner.launch import Ranks
 from weightloop.trainer.lineage.checkpoints import find_checkpoint
 from weightloop.trainer.stages.grpo import Grpo, GrpoState
 from weightloop.trainer.stages.stage import Workbench
 from weightloop.trainer.tracking.progress import Progress
-from weightloop.verifiers.verifier import build_verifier
 
 
 async def measure(run: str, overrides: list[str]) -> None:
@@ -33,13 +33,13 @@ async def measure(run: str, overrides: list[str]) -> None:
     base = inspect_model(config.model, config.revision, config.hardware.precision, ranks.device)
     placement, _ = actual_placement(config.hardware, 1)
     star, newest = (find_checkpoint(f"{run}@{name}").load_adapter() for name in ("01-star", "candidate"))
-    with closing(build_verifier(config.verifier)) as verifier, tempfile.TemporaryDirectory() as scratch:
-        tasks = (await load_data(config, verifier)).splits["train"]
+    async with AsyncExitStack() as stack:
+        toolbox = await stack.enter_async_context(open_toolbox(config.agent, config.sandbox))
+        grader = stack.enter_context(closing(build_grader(config, toolbox)))
+        scratch = stack.enter_context(tempfile.TemporaryDirectory())
+        tasks = (await load_data(config, grader)).splits["train"]
         async with base.open_engine(config, placement, Path(scratch), config.lora.rank) as engine:
-            actor = Actor(
-                Agent(config.agent, base.chat, engine, verifier, [SQL_TOOLS[name] for name in config.agent.tools]),
-                Progress(visible=False),
-            )
+            actor = Actor(Agent(config.agent, base.chat, engine, grader, toolbox), Progress(visible=False))
             learner = ranks.learner(base.source, config.lora, 0)
             learner.load(newest)
             await Grpo(Workbench(config, tasks, actor, learner, [], newest, 0), GrpoState()).advance()

@@ -9,20 +9,26 @@ from ..rollouts.agent import Agent
 from ..rollouts.policy import Policy, model_hash
 from ..rollouts.tools.toolbox import open_toolbox
 from ..verifiers.base import InputError, derive_seed
-from ..verifiers.verifier import build_verifier
+from ..verifiers.overlap import overlaps
 from .config import Config
+from .config_file import without_passwords
 from .data import load_data
 from .event_loop import run_job
 from .findings import Check, Diagnosis
+from .grading import build_grader, require_sound
 from .interruption import Interruption
 from .learner.launch import Ranks, lead_ranks, local_world_size, rank, serve_commands
 from .lineage.checkpoints import Checkpoint, find_checkpoint, save_checkpoint
 from .lineage.folder import RunFolder
-from .lineage.opening import open_run, require_same_run
+from .lineage.opening import open_run, require_same_run, source_hashes
 from .preflight import report, resumed_start, start_adapter, start_of
 from .results import Accuracy, Summary
 from .tracking.progress import Progress
 from .trial import open_trial
+
+# Tasks, and seconds.
+_QUICK_AUDIT = (32, 5.0)
+_FULL_AUDIT = (1000, 15.0)
 
 
 def evolve(config: Config, out: str | Path, *, progress: bool = True) -> Summary | None:
@@ -66,12 +72,13 @@ async def _evolve(
 ) -> Summary:
     started = time.monotonic()
     async with AsyncExitStack() as stack:
-        verifier = stack.enter_context(closing(build_verifier(config.verifier)))
         start = resumed_start(config, folder) if folder.exists else start_of(config)
-        data = await load_data(config, verifier, start.trained_on())
-        data.require(*data.splits)
-        fingerprints = data.fingerprints()
         toolbox = await stack.enter_async_context(open_toolbox(config.agent, config.sandbox))
+        grader = stack.enter_context(closing(build_grader(config, toolbox)))
+        data = await load_data(config, grader, start.trained_on())
+        data.require(*data.splits)
+        fingerprints = data.fingerprints() | source_hashes(config)
+        audits = [] if folder.exists else await require_sound(config, grader, data.splits["train"], *_QUICK_AUDIT)
         stack.enter_context(folder.locked())
         if folder.exists:
             require_same_run(folder, config, fingerprints)
@@ -84,7 +91,7 @@ async def _evolve(
 
         base = inspect_model(config.model, start.revision, config.hardware.precision, ranks.device)
         placement, gpu_memory = actual_placement(config.hardware, local_world_size())
-        progress.say(report(config, data, toolbox, base, placement, gpu_memory).describe())
+        progress.say(report(config, data, toolbox, base, placement, gpu_memory, audits).describe())
         say_if_ranks_are_missing(config.hardware, progress)
         adapter = start_adapter(start, config)
         version = adapter.version if adapter else None
@@ -106,7 +113,7 @@ async def _evolve(
         run = Run(
             config,
             data,
-            Actor(Agent(config.agent, base.chat, engine, verifier, toolbox), progress),
+            Actor(Agent(config.agent, base.chat, engine, grader, toolbox), progress),
             lambda: ranks.learner(
                 base.source, config.lora, derive_seed(config.seed, "lora"), config.hardware.pack_tokens
             ),
@@ -132,16 +139,19 @@ async def _evaluate(checkpoint: Checkpoint, config: Config, split: str, samples:
 
 async def _check(config: Config, arguments: list[str]) -> Check:
     start = start_of(config)
-    with closing(build_verifier(config.verifier)) as verifier:
-        data = await load_data(config, verifier, start.trained_on())
-    data.require(*data.splits)
+    async with AsyncExitStack() as stack:
+        toolbox = await stack.enter_async_context(open_toolbox(config.agent, config.sandbox))
+        grader = stack.enter_context(closing(build_grader(config, toolbox)))
+        data = await load_data(config, grader, start.trained_on())
+        data.require(*data.splits)
+        audits = await require_sound(config, grader, data.tasks, *_FULL_AUDIT)
 
-    from .base_model import inspect_model
-    from .hardware.plan import default_device, launch_command, planned_placement
+        from .base_model import inspect_model
+        from .hardware.plan import default_device, launch_command, planned_placement
 
-    start_adapter(start, config)
-    base = inspect_model(config.model, start.revision, config.hardware.precision, default_device())
-    async with open_toolbox(config.agent, config.sandbox) as toolbox:
-        found = report(config, data, toolbox, base, *planned_placement(config.hardware))
+        start_adapter(start, config)
+        base = inspect_model(config.model, start.revision, config.hardware.precision, default_device())
+        found = report(config, data, toolbox, base, *planned_placement(config.hardware), audits)
+    arguments = [without_passwords(argument, config) for argument in arguments]
     launch, self_test = (launch_command(config.hardware, [command, *arguments]) for command in ("evolve", "doctor"))
-    return found.model_copy(update={"launch": launch, "self_test": self_test})
+    return found.model_copy(update={"launch": launch, "self_test": self_test, "overlap": overlaps(data.splits)})

@@ -10,18 +10,20 @@ import torch
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 from transformers.utils.hub import cached_file, extract_commit_hash
 
+from ..rollouts.agent import Agent
 from ..rollouts.chat import ChatFormat
 from ..rollouts.config import AgentConfig
 from ..rollouts.embedded.engine import EmbeddedEngine
 from ..rollouts.engine import Engine
 from ..rollouts.model.loading import ModelSource, choose_dtype, show_download_bars_only
 from ..rollouts.prompts import opening_messages
-from ..rollouts.protocols import choose_protocol
 from ..rollouts.tools.toolbox import Toolbox
 from ..verifiers.base import InputError
 from ..verifiers.task import Task
 from .config import Config
 from .hardware.placement import Placement
+
+_PROMPT_BATCH = 256
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,21 @@ class BaseModelInfo:
     def context_length(self) -> int | None:
         return getattr(self.config.get_text_config(), "max_position_embeddings", None)
 
-    def prompt_lengths(self, agent: AgentConfig, toolbox: Toolbox, tasks: Iterable[Task]) -> list[int]:
-        protocol = choose_protocol(self.chat, toolbox)
-        prompts = (protocol.introduce(opening_messages(agent, task)) for task in tasks)
-        return [
-            len(self.chat.encode_prompt(prompt, protocol.schemas, **agent.template_arguments)) for prompt in prompts
-        ]
+    def longest_prompts(self, config: AgentConfig, toolbox: Toolbox, tasks: Iterable[Task], limit: float) -> list[int]:
+        """In tokens. Prompts are taken by falling size in bytes, until a whole batch is within `limit`."""
+
+        def size(task: Task) -> int:
+            return sum(len(message["content"].encode(errors="replace")) for message in opening_messages(config, task))
+
+        unused: Any = None  # Prompts need neither an engine nor a verifier.
+        agent = Agent(config, self.chat, unused, unused, toolbox)
+        ordered = sorted(tasks, key=size, reverse=True)
+        lengths: list[int] = []
+        for start in range(0, len(ordered), _PROMPT_BATCH):
+            lengths += [len(agent.prompt_tokens(task)) for task in ordered[start : start + _PROMPT_BATCH]]
+            if max(lengths[start:]) < limit:
+                break
+        return lengths
 
     @asynccontextmanager
     async def open_engine(self, config: Config, placement: Placement, folder: Path, rank: int) -> AsyncIterator[Engine]:

@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from ..rollouts.config import AgentConfig
 from ..verifiers.base import Settings
-from ..verifiers.config import VerifierConfig
+from ..verifiers.config import Reward, VerifierConfig
 from ..verifiers.paths import NameOrPath
 from ..verifiers.sandbox.config import SandboxConfig
 from ..verifiers.tasks_config import TasksConfig
@@ -69,7 +69,11 @@ class Config(Settings):
     """A checkpoint of the same model to train on from."""
     seed: int = 0
     tasks: TasksConfig
-    verifier: VerifierConfig
+    verifier: VerifierConfig | None = None
+    """For tasks whose source names none. Without it, outcome rewards grade alone, or else the task's layout decides."""
+    rewards: list[Reward] = Field(default_factory=list)
+    audit: bool = True
+    """Whether the grading is tried on right and wrong answers before it is trusted."""
     agent: AgentConfig = AgentConfig()
     sandbox: SandboxConfig = SandboxConfig()
     stages: list[StageName] = Field(default=["star", "grpo"], min_length=1)

@@ -1,23 +1,26 @@
 """From a YAML file or a preset, with `key=value` overrides, to a `Config`."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from itertools import pairwise
 from pathlib import Path
 from types import UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel, ValidationError
 
 from .. import configs
 from ..verifiers.base import InputError
+from ..verifiers.databases.address import is_url, without_secrets
 from ..verifiers.paths import Anchor
 from .config import Config
 
 _PRESETS = Path(configs.__file__).parent
 _MAX_BYTES = 1 << 20
 _MAX_EXTENDS = 8
-GENERATED = "generated:"
+
+Section = TypeVar("Section", bound=BaseModel)
 
 
 class _Loader(yaml.SafeLoader):
@@ -46,13 +49,34 @@ def load_config(source: str | Path, overrides: Iterable[str] = ()) -> Config:
     values = _read(str(source), Path(), depth=0)
     for override in overrides:
         _apply(values, override)
-    values = _without_nulls(_anchored(values, Config, Path.cwd()))
-    for section in ("tasks", "verifier"):
-        values.setdefault(section, {})  # So that the message names the key that is missing.
+    values = _without_nulls(_anchored(values, Path.cwd()))
+    values.setdefault("tasks", {})  # So that the message names the key that is missing.
     try:
         return Config.model_validate(values)
     except ValidationError as error:
         raise InputError("\n".join(f"{source}: {_explain(problem)}" for problem in error.errors())) from None
+
+
+def settings_from_options(kind: type[Section], options: dict[str, Any]) -> Section:
+    """One section, from the options of a command that takes no config."""
+    try:
+        return kind.model_validate(_anchored(options, Path.cwd(), kind))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        option = "".join(f"--{name}: ".replace("_", "-") for name in problem["loc"][:1])
+        cause = "it does not apply to this verifier" if problem["type"] == "extra_forbidden" else problem["msg"]
+        raise InputError(f"{option}{cause.removeprefix('Value error, ')}.") from None
+
+
+def without_passwords(override: str, config: Config) -> str:
+    """As it may be printed."""
+    key, equals, value = override.partition("=")
+    if is_url(value):
+        return key + equals + without_secrets(value)
+    for source in (config.tasks, *config.tasks.sources):
+        if source.database:
+            override = override.replace(source.database, without_secrets(source.database))
+    return override
 
 
 def _read(source: str, folder: Path, depth: int) -> dict[str, Any]:
@@ -66,7 +90,7 @@ def _read(source: str, folder: Path, depth: int) -> dict[str, Any]:
     values = _parse(path.read_bytes(), source)
     if not isinstance(values, dict):
         raise InputError(f"{source} must hold `key: value` lines, such as `model: NAME`.")
-    values = _anchored(values, Config, path.parent)
+    values = _anchored(values, path.parent)
     if (parent := values.pop("extends", None)) is None:
         return values
     if depth == _MAX_EXTENDS:
@@ -90,21 +114,24 @@ def _parse(text: bytes | str, origin: str) -> Any:
         raise InputError(f"{origin} cannot be read as YAML: {error}") from None
 
 
-def _apply(values: dict[str, Any], override: str) -> None:
+def _apply(values: Any, override: str) -> None:
     key, equals, text = override.partition("=")
     if not (key and equals):
         raise InputError(f"`{override}` is not an override. Write key=value, such as seed=1 or grpo.steps=10.")
-    *sections, name = key.split(".")
-    for section in sections:
-        if values.get(section) is None:
+    *sections, name = (int(part) if part.isdecimal() else part for part in key.split("."))
+    for section, inner in pairwise([*sections, name]):
+        if isinstance(values, dict) and values.get(section) is None:
             values[section] = {}
         values = values[section]
-        if not isinstance(values, dict):
-            raise InputError(f"In `{override}`, `{section}` is a single value, not a section.")
+        if isinstance(values, list) or isinstance(inner, int):
+            if not (isinstance(values, list) and isinstance(inner, int) and inner < len(values)):
+                raise InputError(f"In `{key}`, `{section}` has no item `{inner}`. A list's items count from 0.")
+        elif not isinstance(values, dict):
+            raise InputError(f"In `{key}`, `{section}` is a single value, not a section.")
     field = _fields(sections).get(name)
     # Prompts and paths stay as typed, although they may hold YAML's colons, braces and hashes.
     is_text = field is not None and _options(field.annotation) - {type(None)} == {str} and text != "null"
-    values[name] = text if is_text else _parse(text, f"`{override}`")
+    values[name] = text if is_text else _parse(text, f"The override of `{key}`")
 
 
 def _options(annotation: Any) -> set[Any]:
@@ -120,7 +147,7 @@ def _is_section(kind: Any) -> bool:
     return isinstance(kind, type) and issubclass(kind, BaseModel)
 
 
-def _fields(sections: Iterable[str | int]) -> dict[str, Any]:
+def _fields(sections: Iterable[str | int]) -> dict[Any, Any]:
     kinds: set[Any] = {Config}
     for section in sections:
         if isinstance(section, int):
@@ -131,8 +158,10 @@ def _fields(sections: Iterable[str | int]) -> dict[str, Any]:
     return next((kind.model_fields for kind in kinds if _is_section(kind)), {})
 
 
-def _without_nulls(values: Any, sections: tuple[str, ...] = ()) -> Any:
+def _without_nulls(values: Any, sections: tuple[str | int, ...] = ()) -> Any:
     """An empty section or a null means the default, except where null is itself a choice."""
+    if isinstance(values, list):
+        return [_without_nulls(item, (*sections, index)) for index, item in enumerate(values)]
     fields = _fields(sections)
     if not (fields and isinstance(values, dict)):
         return values
@@ -143,19 +172,23 @@ def _without_nulls(values: Any, sections: tuple[str, ...] = ()) -> Any:
     }
 
 
-def _anchored(value: Any, kind: Any, folder: Path) -> Any:
-    """`value`, with every path in it made absolute."""
+def _anchored(values: dict[str, Any], folder: Path, kind: type[BaseModel] = Config) -> dict[str, Any]:
+    return map_paths(values, lambda _, anchor, value: anchor.resolve(value, folder), kind)
+
+
+def map_paths(value: Any, change: Callable[[str, Anchor, str], str], kind: Any = Config, key: str = "") -> Any:
+    """A config's values, with `change(key, anchor, text)` in place of each that may name a file."""
     origin, parts = get_origin(kind), get_args(kind)
     if isinstance(kind, Anchor):
-        return kind.resolve(value, folder) if isinstance(value, str) else value
+        return change(key.removeprefix("."), kind, value) if isinstance(value, str) else value
     if origin in (Annotated, Union, UnionType):
         for part in parts:
-            value = _anchored(value, part, folder)
+            value = map_paths(value, change, part, key)
     elif origin is list and isinstance(value, list):
-        return [_anchored(item, parts[0], folder) for item in value]
+        return [map_paths(item, change, parts[0], f"{key}.{index}") for index, item in enumerate(value)]
     elif _is_section(kind) and isinstance(value, dict):
         kinds = {name: field.rebuild_annotation() for name, field in kind.model_fields.items()}
-        return {key: _anchored(item, kinds.get(key), folder) for key, item in value.items()}
+        return {name: map_paths(item, change, kinds.get(name), f"{key}.{name}") for name, item in value.items()}
     return value
 
 
@@ -174,4 +207,4 @@ def _explain(problem: Any) -> str:
         return f"`{key}` is a section. Give its keys, as in {key}.{first}=VALUE."
     if problem["type"] == "list_type":
         return f"`{key}` is a list. Put it in square brackets, as in '{key}=[a, b]'."
-    return f"`{key}`: {problem['msg'].removeprefix('Value error, ')}."
+    return f"`{key or 'the config'}`: {problem['msg'].removeprefix('Value error, ')}."

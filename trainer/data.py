@@ -1,19 +1,22 @@
 """A config's tasks, split, less those that the verifier cannot grade."""
 
-import asyncio
+import heapq
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..rollouts.config import AgentConfig
 from ..rollouts.prompts import opening_messages
+from ..verifiers.background import map_bounded
 from ..verifiers.base import InputError, digest
 from ..verifiers.files import load_tasks
-from ..verifiers.quickstart import quickstart_tasks
+from ..verifiers.grader import Grader
 from ..verifiers.splits import fingerprint, split_tasks
 from ..verifiers.task import Task
-from ..verifiers.verifier import Verifier
 from .config import Config
-from .config_file import GENERATED
+from .hints import WRITTEN_KINDS
+
+_OBJECTIONS_AT_ONCE = 32
+_PROMPTS_COMPARED = 2000
 
 
 @dataclass(frozen=True)
@@ -29,10 +32,14 @@ class Data:
     def fingerprints(self) -> dict[str, str]:
         return {name: fingerprint(tasks) for name, tasks in self.splits.items()}
 
+    @property
+    def tasks(self) -> list[Task]:
+        return [task for split in self.splits.values() for task in split]
+
     def require(self, *names: str) -> None:
         for name in names:
             if not self.splits[name]:
-                total = sum(map(len, self.splits.values()))
+                total = len(self.tasks)
                 left_out = f" Left out, of {len(self.unusable)}: {self.unusable[0]}" if self.unusable else ""
                 if self.not_held_out:
                     left_out += f" The checkpoint was trained on {self.not_held_out} that would otherwise be held out."
@@ -42,17 +49,15 @@ class Data:
                 )
 
 
-def task_file(path: str) -> str:
-    return str(quickstart_tasks()) if path == f"{GENERATED}quickstart" else path
-
-
 def count_groups(tasks: Sequence[Task]) -> int:
     return len({task.group for task in tasks})
 
 
-async def load_data(config: Config, verifier: Verifier, trained_on: frozenset[str] = frozenset()) -> Data:
-    tasks = load_tasks(config.tasks.model_copy(update={"path": task_file(config.tasks.path)}))
-    objections = await asyncio.gather(*map(verifier.objection, tasks))
+async def load_data(config: Config, grader: Grader, trained_on: frozenset[str] = frozenset()) -> Data:
+    tasks = load_tasks(config.tasks, config.verifier.kind if config.verifier else None)
+    grader.admit(tasks)
+    tasks = [_with_kind(task, grader) for task in tasks]
+    objections = await map_bounded(grader.objection, tasks, _OBJECTIONS_AT_ONCE)
     usable = [task for task, objection in zip(tasks, objections, strict=True) if objection is None]
     _require_questions(config.agent, usable)
     splits = split_tasks(usable, config.tasks)
@@ -71,10 +76,18 @@ async def load_data(config: Config, verifier: Verifier, trained_on: frozenset[st
     )
 
 
+def _with_kind(task: Task, grader: Grader) -> Task:
+    """STaR tells by a task's kind whether its answer is itself the work."""
+    route = grader.route(task)
+    return replace(task, kind=route.kind) if route and route.kind in WRITTEN_KINDS and task.kind != route.kind else task
+
+
 def _require_questions(agent: AgentConfig, tasks: Sequence[Task]) -> None:
-    """Also makes a bad placeholder fail now, not mid-run."""
-    shown = {digest(opening_messages(agent, task)) for task in tasks}
-    if 2 * len(shown) < len({digest(task.messages) for task in tasks}):
+    for task in tasks:
+        opening_messages(agent, task)  # So that a bad placeholder fails now, not mid-run.
+    sample = heapq.nsmallest(_PROMPTS_COMPARED, tasks, key=lambda task: task.id)
+    shown = {digest(opening_messages(agent, task)) for task in sample}
+    if 2 * len(shown) < len({digest(task.messages) for task in sample}):
         raise InputError("agent.prompt leaves out the question, so tasks look alike to the model. Put {prompt} in it.")
 
 

@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from ..verifiers.audit import Audit
+
 
 class SplitSize(BaseModel):
     tasks: int
@@ -37,6 +39,9 @@ class Check(BaseModel):
     precision: str
     splits: dict[str, SplitSize]
     unusable: list[str]
+    audits: list[Audit] = []
+    overlap: list[str] = []
+    """Held-out tasks that look like a task of another split."""
     not_held_out: int
     """Tasks that the checkpoint to start from was trained on, and that so stay in the train split."""
     longest_prompt: int
@@ -67,6 +72,9 @@ class Check(BaseModel):
             lines.append(
                 f"GPU {plan.gpu}: {plan.job}; about {plan.needed_gb:g} of {plan.memory_gb:g} GB, which {verdict}."
             )
+        lines += [audit.describe() for audit in self.audits]
+        if self.overlap:
+            lines.append(f"{len(self.overlap):,} held-out tasks repeat another split's. Give each pair one `group`.")
         if self.unusable:
             lines.append(f"{len(self.unusable):,} tasks cannot be graded and are left out; `check` lists them.")
         if self.not_held_out:

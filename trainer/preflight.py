@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from ..rollouts.tools.toolbox import Toolbox
 from ..rollouts.vllm.config import find_interpreter
+from ..verifiers.audit import Audit
 from ..verifiers.base import InputError
 from .config import Config
 from .data import Data, count_groups
@@ -60,7 +61,13 @@ def start_adapter(start: Checkpoint, config: Config) -> "Adapter | None":
 
 
 def report(
-    config: Config, data: Data, toolbox: Toolbox, base: "BaseModelInfo", placement: Placement, gpu_memory: float | None
+    config: Config,
+    data: Data,
+    toolbox: Toolbox,
+    base: "BaseModelInfo",
+    placement: Placement,
+    gpu_memory: float | None,
+    audits: list[Audit],
 ) -> Check:
     from ..rollouts.vllm.launch import supported_rank
     from .gate.statistics import smallest_gain
@@ -72,8 +79,8 @@ def report(
         # A login node that only plans for GPUs need not have vLLM.
         if vllm.python or base.source.device.type == "cuda" or not placement.learner_gpus:
             find_interpreter(vllm)
-    lengths = {name: base.prompt_lengths(config.agent, toolbox, tasks) for name, tasks in data.splits.items()}
     limit = min(base.context_length or inf, vllm.max_model_len or inf)
+    lengths = {name: base.longest_prompts(config.agent, toolbox, tasks, limit) for name, tasks in data.splits.items()}
     if min(lengths["train"]) >= limit:
         raise InputError(f"Every prompt fills the {limit} tokens of {config.model}'s context. Shorten the prompts.")
     longest = max(map(max, lengths.values()))
@@ -85,6 +92,7 @@ def report(
         precision=base.precision,
         splits={name: SplitSize(tasks=len(tasks), groups=count_groups(tasks)) for name, tasks in data.splits.items()},
         unusable=data.unusable,
+        audits=audits,
         longest_prompt=longest,
         not_held_out=data.not_held_out,
         too_long=sum(length >= limit for split in lengths.values() for length in split),

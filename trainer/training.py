@@ -2,7 +2,14 @@
 
 import asyncio
 import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
 
+from ..rollouts.episode import Episode
+from ..verifiers.grader import Grader
+from ..verifiers.reward_calls import Position
 from .evaluation import transcript_of
 from .lineage.folder import RunFolder, read_model, write_model
 from .lineage.resume import ResumeState
@@ -11,6 +18,7 @@ from .stages.stage import Metrics, Stage, StageReport, Workbench
 from .stages.star import Star, StarState
 from .tracking.dashboard import Dashboard
 from .tracking.metrics import MetricsFile
+from .vetting import Vetting
 
 _TITLES = {"star": "STaR", "grpo": "GRPO"}
 
@@ -21,6 +29,15 @@ async def train(bench: Workbench, folder: RunFolder, dashboard: Dashboard) -> St
     kind = config.schedule[index]
     label = f"{_TITLES[kind]} (stage {index + 1} of {len(config.schedule)})"
     metrics = MetricsFile(folder.metrics_path)
+
+    def position() -> Position:
+        """In GRPO steps, which are what TRL's schedules count."""
+        done = config.schedule[:index].count("grpo") + (stage.progress if kind == "grpo" else 0)
+        return Position(round(done * config.grpo.steps), max(1, config.schedule.count("grpo")) * config.grpo.steps)
+
+    grader = bench.actor.agent.verifier
+    vetting = Vetting(grader, progress.say) if config.audit and isinstance(grader, Grader) else None
+    bench = replace(bench, actor=replace(bench.actor, position=position, vetting=vetting))
 
     def save() -> None:
         state = stage.state.model_dump_json()
@@ -45,7 +62,7 @@ async def train(bench: Workbench, folder: RunFolder, dashboard: Dashboard) -> St
                 advance = await stage.advance()
                 now = time.monotonic()
                 place = {"stage": index + 1, "kind": kind, "progress": stage.progress, "seconds": now - began}
-                dashboard.log(metrics.append(place | advance.metrics))
+                dashboard.log(metrics.append(place | advance.metrics | _components(advance.episodes)))
                 if wanted := config.wandb.transcripts:
                     shown = advance.episodes[:: max(1, len(advance.episodes) // wanted)][:wanted]
                     dashboard.transcripts(metrics.rows, [transcript_of(episode) for episode in shown])
@@ -77,6 +94,16 @@ def _build_stage(bench: Workbench, folder: RunFolder, saved: str | None) -> Stag
     earlier = (folder.traces_path / f"{number:02}.json" for number in range(bench.stage_index, 0, -1))
     traces = next((read_model(path, StarState).traces for path in earlier if path.exists()), [])
     return Star(bench, StarState(traces=traces, inherited=len(traces)))
+
+
+def _components(episodes: Sequence[Episode]) -> Metrics:
+    """The mean of what each reward function returned, and of what it logged."""
+    values: dict[str, list[float]] = defaultdict(list)
+    for episode in episodes:
+        for name, value in episode.rewards.items():
+            if value is not None:
+                values[f"rewards/{name}"].append(value)
+    return {name: fmean(numbers) for name, numbers in values.items()}
 
 
 def _headline(metrics: Metrics) -> str:

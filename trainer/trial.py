@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from ..rollouts.agent import Agent
 from ..rollouts.tools.toolbox import open_toolbox
-from ..verifiers.verifier import build_verifier
 from .config import Config
 from .data import Data, load_data
+from .grading import build_grader
 from .lineage.checkpoints import Checkpoint
 from .tracking.progress import Progress
 
@@ -37,15 +37,15 @@ async def open_trial(
     """No task that one of the checkpoints was trained on is held out."""
     first = checkpoints[0]
     async with AsyncExitStack() as stack:
-        verifier = stack.enter_context(closing(build_verifier(config.verifier)))
         for checkpoint in checkpoints:
             checkpoint.require_base(first.model)
-        data = await load_data(config, verifier, frozenset().union(*map(Checkpoint.trained_on, checkpoints)))
+        toolbox = await stack.enter_async_context(open_toolbox(config.agent, config.sandbox))
+        grader = stack.enter_context(closing(build_grader(config, toolbox)))
+        data = await load_data(config, grader, frozenset().union(*map(Checkpoint.trained_on, checkpoints)))
         data.require(split)
         if data.not_held_out and split != "train":
             progress.say(f"{data.not_held_out:,} tasks are not held out, since the checkpoint was trained on them.")
         revision = first.revision or (config.revision if first.model == config.model else None)
-        toolbox = await stack.enter_async_context(open_toolbox(config.agent, config.sandbox))
 
         from .actor import Actor
         from .base_model import inspect_model
@@ -57,4 +57,4 @@ async def open_trial(
         ranks = [len(change.down) for adapter in adapters if adapter for change in adapter.changes().values()]
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         engine = await stack.enter_async_context(base.open_engine(config, placement, scratch, max(ranks, default=1)))
-        yield Trial(data, base, Actor(Agent(config.agent, base.chat, engine, verifier, toolbox), progress), adapters)
+        yield Trial(data, base, Actor(Agent(config.agent, base.chat, engine, grader, toolbox), progress), adapters)

@@ -16,7 +16,7 @@ def step_advantages(group: Sequence[Reward]) -> list[list[float]]:
     advantages = [[0.0] * len(reward.steps) for reward in group]
     shaping: list[dict[int, float]] = [
         {
-            index: fsum(group[index].steps[step:]) - group[index].charge
+            index: fsum(group[index].steps[step:]) + group[index].shaping - group[index].charge
             for index in judged
             if step < len(group[index].steps)
         }

@@ -1,4 +1,4 @@
-"""The parts of an episode's reward: `outcome + Σ step rewards - price of its tokens`."""
+"""The parts of an episode's reward: `outcome + Σ step rewards + shaping - price of its tokens`."""
 
 from dataclasses import dataclass
 
@@ -36,6 +36,8 @@ class Reward:
     """None when the verifier failed, which says nothing about the episode."""
     steps: list[float]
     charge: float = 0.0
+    shaping: float = 0.0
+    """From the user's functions, for the episode as a whole."""
 
 
 def step_scores(episode: Episode) -> list[float]:
@@ -49,4 +51,4 @@ def step_scores(episode: Episode) -> list[float]:
 
 def reward_of(episode: Episode, step_reward: float, budget: Budget) -> Reward:
     steps = [step_reward * score for score in step_scores(episode)]
-    return Reward(episode.verdict.score, steps, budget.charge(episode))
+    return Reward(episode.verdict.score, steps, budget.charge(episode), episode.shaping)

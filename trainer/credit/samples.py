@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ...rollouts.episode import Episode
+from ..hints import WRITTEN_KINDS
 from ..learner.sample import Sample
 from .advantages import step_advantages
 from .rewards import Budget, reward_of
@@ -51,8 +52,10 @@ def imitation_sample(episode: Episode, prompt: Sequence[int]) -> Sample:
 def shows_its_work(episode: Episode, has_tools: bool) -> bool:
     """Whether a hinted success would still make sense with the hint removed."""
     text = "\n".join(step.text for step in episode.steps)
-    if _CITES_HINT.search(text):
+    if any(cited[0].casefold() not in episode.task.reference.casefold() for cited in _CITES_HINT.finditer(text)):
         return False
+    if episode.task.kind in WRITTEN_KINDS:
+        return True
     if has_tools:
         return any(call.ok for call in episode.calls)
     if "database" in episode.task.columns:
@@ -61,7 +64,8 @@ def shows_its_work(episode: Episode, has_tools: bool) -> bool:
     if given := _numbers(episode.task.reference):
         written = _numbers(_LIST_MARKER.sub("", text))
         return bool(written) and written[0] not in given
-    return len(text.partition(episode.task.reference)[0]) >= _LEAST_WORK
+    stated = re.search(rf"(?<!\w){re.escape(episode.task.reference)}(?!\w)", text) if episode.task.reference else None
+    return (stated.start() if stated else len(text)) >= _LEAST_WORK
 
 
 def _numbers(text: str) -> list[float]:

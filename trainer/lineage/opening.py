@@ -1,5 +1,6 @@
 """Starting a run folder, or making sure that the one being resumed is the same run."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -8,9 +9,17 @@ from ...verifiers.base import InputError
 from ..config import Config
 from .folder import RunFolder, write_model
 from .records import Manifest
+from .sources import content_hash, named_files, without_places
 
 # A run may move to other hardware and its files to other folders; hashes of their contents are compared instead.
-_FREE_TO_CHANGE = ("hardware.", "wandb.", "tasks.path.", "tasks.databases.", "start.", "model.")
+_FREE_TO_CHANGE = re.compile(r"(hardware|wandb|sandbox|start|model|tasks(\.sources\.\d+)?\.(path|databases?))(\.|$)")
+_FILE = "file:"
+
+
+def source_hashes(config: Config) -> dict[str, str]:
+    """Of the code and files that reward and act, to store beside the hashes of the splits."""
+    files = named_files(config.model_dump(mode="json"))
+    return {_FILE + key: content_hash(path) for key, path in files.items() if not _FREE_TO_CHANGE.match(key)}
 
 
 def open_run(folder: RunFolder, config: Config, data: dict[str, str], start: Policy) -> None:
@@ -21,14 +30,16 @@ def open_run(folder: RunFolder, config: Config, data: dict[str, str], start: Pol
 def require_same_run(folder: RunFolder, config: Config, data: dict[str, str]) -> None:
     manifest = folder.manifest()
     # Validating fills in settings that were added since the run began.
-    before = dict(_flatten(Config.model_validate(manifest.config).model_dump(mode="json")))
-    now = dict(_flatten(config.model_dump(mode="json")))
+    before, now = (_settings(each) for each in (Config.model_validate(manifest.config), config))
     changes = [
         f"{key} was {before.get(key)!r} and is now {now.get(key)!r}"
         for key in sorted(before.keys() | now.keys())
-        if before.get(key) != now.get(key) and not f"{key}.".startswith(_FREE_TO_CHANGE)
+        if before.get(key) != now.get(key) and not _FREE_TO_CHANGE.match(key)
     ]
-    if data != manifest.data:
+    changed = sorted(key for key in data.keys() | manifest.data.keys() if data.get(key) != manifest.data.get(key))
+    files = named_files(config.model_dump(mode="json"))
+    changes += [f"{file} ({key}) or what it uses has changed" for key, file in files.items() if _FILE + key in changed]
+    if not all(key.startswith(_FILE) for key in changed):
         changes.append("the tasks or their databases have changed")
     if changes:
         raise different_run(folder, "; ".join(changes))
@@ -39,9 +50,15 @@ def different_run(folder: RunFolder, change: str) -> InputError:
     return InputError(f"{folder.path} holds a different run: {change}. Undo that to resume, or name a new --out{keep}.")
 
 
-def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _settings(config: Config) -> dict[str, Any]:
+    return dict(_flatten(without_places(config.model_dump(mode="json"))))
+
+
+def _flatten(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in values.items():
+        if isinstance(value, list) and all(isinstance(item, Mapping) for item in value):
+            value = dict(enumerate(value))
         if isinstance(value, Mapping):
             yield from _flatten(value, f"{prefix}{key}.")
         else:
-            yield prefix + key, value
+            yield f"{prefix}{key}", value
