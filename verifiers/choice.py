@@ -11,13 +11,12 @@ from .text_match import words
 _LEAD = r"[\s*_`\"'$(\[]*+(?:(?i:option|choice|letter)\b[\s*:(\[]*+)?"
 _LONE_LETTER = re.compile(rf"{_LEAD}([A-Za-z])[\W_]*+")
 # "A" or "I" before a word is more likely to open a sentence than to be a pick.
-_OPENING_LETTER = re.compile(
-    rf"{_LEAD}(?:([A-Za-z])(?=[)\]]|[.:]\s)|([A-Z])(?![\w'’]|\.\w)(?!(?<=[AI]) +(?!is\b|because\b|or\b|and\b)\w))"
-)
-_LETTER = re.compile(r"(?<![\w'’°.-])[A-Z](?![\w'’]|[.-]\w)")
+_STANDS_ALONE = r"(?![\w'’]|[.-]\w)(?!(?<=[AaIi]) +(?!(?:is|because|or|and)\b)\w\w)"
+_OPENING_LETTER = re.compile(rf"{_LEAD}(?:([A-Za-z])(?=[)\]]|[.:]\s)|([A-Z]){_STANDS_ALONE})")
+_LETTER = re.compile(rf"(?<![\w'’°.-])[A-Z]{_STANDS_ALONE}")
 _OFFERED_LETTER = re.compile(
-    r"(?:\b(?i:or|and|maybe|perhaps|possibly|also|option)\b|[/,;&|+\n(])[\s*(\[]*+([A-Za-z])"
-    r"(?![\w'’]|[.-]\w)(?!(?<=[AaIi]) +(?!or\b|and\b|is\b)\w)"
+    rf"(?:\b(?i:or|and|maybe|perhaps|possibly|also)\b|[/,;&|+\n(])[ *(\[]{{0,9}}(?i:option )?([A-Za-z]){_STANDS_ALONE}"
+    r"(?!\)? (?:is|are) (?:not|wrong|incorrect|false)\b)"
 )
 _DOUBT = re.compile(r"[\W_]*+(?:or\b|is(?: not|n['’]t| wrong| incorrect| false)\b)", re.IGNORECASE)
 
@@ -88,8 +87,7 @@ def _opening_picks(letter: str, rest: str, options: dict[str, str]) -> set[str]:
         return others and others | {letter}
     offered = {other.upper() for other in _OFFERED_LETTER.findall(rest)}
     first_sentence = re.split(r"(?<=\w)\.\s|\n", rest, maxsplit=1)[0]
-    beside = {other for other in _LETTER.findall(first_sentence) if other not in "AI" or len(words(first_sentence)) < 4}
-    return {letter} | named | (offered | beside) & options.keys()
+    return {letter} | named | offered.union(_LETTER.findall(first_sentence)) & options.keys()
 
 
 def _named(text: str, options: dict[str, str]) -> set[str]:

@@ -4,6 +4,10 @@ import re
 from dataclasses import dataclass
 from fractions import Fraction
 
+UNEQUAL = "does not equal the reference"
+UNFINISHED = "is not worked out: give its value"
+THOUSANDS_COMMA = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
+
 _DECORATION = re.compile(r"\\?[$€£]|\\[!,]")
 _LATEX_FRACTION = re.compile(r"\A(-?)\\[dt]?frac\{(\d+)\}\{(\d+)\}\Z")
 _NUMBER = re.compile(
@@ -19,6 +23,13 @@ _ABSOLUTE_TOLERANCE, _RELATIVE_TOLERANCE = Fraction(5, 10**7), Fraction(5, 10**6
 class PlainNumber:
     value: Fraction
     percent: bool
+    undivided: bool
+    """A fraction such as 14/2, which is a division left undone."""
+
+    def fault(self, answer: "PlainNumber") -> str | None:
+        if not self.matches(answer):
+            return UNEQUAL
+        return UNFINISHED if answer.undivided and not self.undivided else None
 
     def matches(self, other: "PlainNumber") -> bool:
         """50% matches both 50 and 0.5, since references are written either way."""
@@ -34,7 +45,10 @@ def plain_number(text: str) -> PlainNumber | None:
         return None
     bare = _DECORATION.sub("", text).replace("{,}", ",").replace("−", "-").strip()
     match = _NUMBER.fullmatch(_LATEX_FRACTION.sub(r"\1\2/\3", bare))
-    return match and PlainNumber(Fraction(match["number"].replace(",", "")), bool(match["percent"]))
+    if not match:
+        return None
+    value, divisor = Fraction(match["number"].replace(",", "")), int(match["number"].partition("/")[2] or 1)
+    return PlainNumber(value, bool(match["percent"]), value.denominator == 1 and divisor > 1)
 
 
 def _close(first: Fraction, second: Fraction) -> bool:

@@ -6,13 +6,14 @@ from collections.abc import Callable
 
 from .base import InputError
 from .config import VerifierConfig
-from .databases import QueryError, end_idle_workers, run_query
+from .databases import QueryError, end_idle_workers, read_tables, run_query
+from .sql_blank import is_blank, unearned
 from .sql_compare import rows_difference
 from .sql_gold import Gold, comparable_rows, run_gold
-from .sql_stated import stated_difference
+from .sql_stated import state_result, stated_difference
 from .sql_text import extract_query
 from .task import Task, Verdict
-from .text import UNFINISHED_THINKING, after_thinking
+from .text import NO_REFERENCE, UNFINISHED_THINKING, after_thinking
 from .workers import WorkerError
 
 MAX_CACHED_VALUES = 2_000_000
@@ -49,20 +50,33 @@ class SqlVerifier:
             return str(error)
         return gold if isinstance(gold, str) else None
 
+    async def model_answer(self, task: Task) -> str | None:
+        if await self.objection(task):
+            return None
+        if self._config.expects == "query":
+            return task.reference
+        return state_result((await run_query(task.columns["database"], task.reference, self._config.timeout)).rows)
+
     def close(self) -> None:
         end_idle_workers()
 
     async def _difference(self, task: Task, gold: Gold, answer: str) -> str | None:
         if self._config.expects == "result":
             return await _compare(_size(gold) + len(answer), lambda: stated_difference(gold, answer))
-        rows = (await run_query(task.columns["database"], extract_query(answer), self._config.timeout)).rows
-        return await _compare(_size(gold) + len(rows), lambda: rows_difference(gold, comparable_rows(rows)))
+        database, query = task.columns["database"], extract_query(answer)
+        rows = (await run_query(database, query, self._config.timeout)).rows
+        difference = await _compare(_size(gold) + len(rows), lambda: rows_difference(gold, comparable_rows(rows)))
+        if difference or not is_blank(gold):
+            return difference
+        return unearned(task.reference, query, await asyncio.to_thread(read_tables, database))
 
     async def _gold(self, task: Task) -> Gold | str:
         """The gold query's result, or the objection to the task."""
         database = task.columns.get("database")
         if not database:
-            return "the task names no database; add a `database` column with the path of a SQLite file"
+            return "the task names no database; add a `database` column with a SQLite path or a PostgreSQL URL"
+        if not task.reference.strip():
+            return NO_REFERENCE
         key = (database, task.reference)
         if cached := self._golds.get(key):
             return cached

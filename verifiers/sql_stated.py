@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from decimal import ROUND_HALF_EVEN, ROUND_HALF_UP, Decimal
 
-from .databases.results import SIGNIFICANT_DIGITS, comparable
+from .databases.results import SIGNIFICANT_DIGITS, Row, comparable
 from .sql_compare import rows_difference
 from .sql_gold import Gold, Stretch
 from .text import excerpt, without_lead
@@ -15,6 +15,7 @@ from .text import excerpt, without_lead
 _SEPARATORS = [re.compile(rf"(,?\n\s*|\|{commas})") for commas in ("", "|, ", "|,")]
 # Digits after a leading zero are a code such as "007", and stay text.
 _NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9]\d{0,2}(?:,\d{3}){1,9}|[1-9]\d{0,29})(\.\d+)?|(\.\d+))(e[-+]?\d{1,3})?")
+_MIDNIGHT = re.compile(r"(?<=\A\d{4}-\d\d-\d\d) 00:00:00\Z")
 _QUOTES = "\"'`“”‘’"
 _MIN_DECIMALS, _MIN_DIGITS = 2, 3
 
@@ -44,6 +45,12 @@ def stated_difference(gold: Gold, answer: str) -> str | None:
     return difference
 
 
+def state_result(rows: list[Row]) -> str:
+    """The rows as a right answer states them."""
+    cells = (["NULL" if value is None else str(value).strip() or '""' for value in row] for row in rows)
+    return "Answer: " + "\n".join(" | ".join(row) for row in cells)
+
+
 def _read_cells(parts: list[str], spans: list[int], spellings: dict[object, object]) -> Iterator[object]:
     """`parts` alternates text and separators. A gold value with separators inside it is put together again."""
     start = 0
@@ -62,6 +69,7 @@ def _cell(value: object) -> object:
         return value
     words = unicodedata.normalize("NFC", str(value)).casefold().split()
     text = " ".join(words).lstrip(_QUOTES + " ").rstrip(_QUOTES + " .")
+    text = _MIDNIGHT.sub("", text)
     if number := _NUMBER.fullmatch(text):
         digits = text.replace(",", "")
         return comparable(float(digits)) if any(number.groups()) else int(digits)

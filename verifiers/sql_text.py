@@ -7,7 +7,9 @@ from .text import without_lead
 
 _TOKEN = re.compile(r"""\w+|'[^']*'|"[^"]*"|`[^`]*`|\[[^\]]*\]|--.*|/\*[\s\S]*?(?:\*/|\Z)|[^\s;]""")
 _COMMENT_STARTS = ("--", "/*")
-_FENCE = re.compile(r"```(?:(sql(?:ite)?)\b|(\w*)[ \t\r]*\n)?(.*?)(?:```|\Z)", re.IGNORECASE | re.DOTALL)
+_FENCE = re.compile(
+    r"```(?:(sql(?:ite)?|p(?:g|ostgre)?sql|postgres)\b|(\w*)[ \t\r]*\n)?(.*?)(?:```|\Z)", re.IGNORECASE | re.DOTALL
+)
 
 
 @dataclass(frozen=True)
@@ -40,15 +42,19 @@ def top_level_order(sql: str) -> OrderedQuery | None:
         depth += (word == "(") - (word == ")")
         if depth == 0 and word == "order":
             ordered = True
-        elif depth == 0 and word == "limit":
-            limit_at = index
+        elif depth == 0 and ordered and _opens_limit(words[index : index + 2]):
+            limit_at = min(limit_at, index)
     if not ordered:
         return None
-    match words[limit_at + 1 :]:
-        case [] | [_]:
-            offset = 0
-        case [_, "offset", skipped] | [skipped, ",", _] if skipped.isdecimal():
-            offset = int(skipped)
-        case _:
-            offset = None
-    return OrderedQuery(sql[: tokens[limit_at - 1].end()], offset)
+    return OrderedQuery(sql[: tokens[limit_at - 1].end()], _offset(" ".join(words[limit_at:])))
+
+
+def _opens_limit(words: list[str]) -> bool:
+    """`offset` and `fetch` may also be columns' names."""
+    return bool(re.match(r"limit\b|offset [\d(]|fetch (?:first|next)$", " ".join(words)))
+
+
+def _offset(clauses: str) -> int | None:
+    count = r"(?:limit \w+|fetch \w+(?: \d+)? rows? (?:only|with ties))"
+    found = re.fullmatch(rf"limit (\d+) , \w+|{count}? ?(?:offset (\d+)(?: rows?)?)? ?{count}?", clauses)
+    return found and int(found[1] or found[2] or 0)

@@ -18,9 +18,9 @@ def serve(function: Callable[..., object]) -> None:
     with contextlib.suppress(ValueError):  # macOS has no such limit, and a lower one may be in force
         resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
     # The kernel counts processor time alone, and the signal's default action ends even a stuck C call.
-    for ending in (signal.SIGPROF, signal.SIGALRM, signal.SIGPIPE):
-        signal.signal(ending, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [ending])
+    for number in (signal.SIGPROF, signal.SIGALRM, signal.SIGPIPE):
+        signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
     while sys.stdin.buffer.peek():  # pyright: ignore[reportAttributeAccessIssue]
         arguments, seconds = pickle.load(sys.stdin.buffer)
         signal.setitimer(signal.ITIMER_PROF, seconds)

@@ -26,10 +26,6 @@ class WorkerError(Exception):
     """A worker died for a reason other than its deadline. The fault is ours or the machine's."""
 
 
-class SilenceError(WorkerError):
-    """A worker was ended by the alarm that it set before waiting for something else."""
-
-
 class WorkerPool:
     """Calls the function that `module` hands to `worker_loop.serve`. Workers start when first needed."""
 
@@ -63,8 +59,6 @@ class WorkerPool:
             status = _end(worker)
             if status == -signal.SIGPROF:
                 raise DeadlineError(f"it ran for more than {seconds:g} s") from None
-            if status == -signal.SIGALRM:
-                raise SilenceError(f"the worker {self._module} waited too long for a reply") from None
             raise WorkerError(f"the worker {self._module} ended with status {status}") from None
         self._idle.append(worker)
         if isinstance(result, Exception):

@@ -3,6 +3,9 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from postgres_server import programs, running_cluster
+
+from weightloop.verifiers.databases import end_idle_workers
 
 SHOP = """
 CREATE TABLE item(id INTEGER, name TEXT, kind TEXT, price REAL, stock INTEGER);
@@ -29,3 +32,12 @@ def write_rows(tmp_path):
         return str(path)
 
     return write
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    if not programs():
+        pytest.skip("PostgreSQL is not installed; scripts/test.sh --servers installs it")
+    with running_cluster() as cluster:
+        yield cluster
+        end_idle_workers()

@@ -7,11 +7,13 @@ from hypothesis import strategies as st
 from weightloop.verifiers.base import InputError
 from weightloop.verifiers.config import VerifierConfig
 from weightloop.verifiers.databases import QueryError, Rows, describe_schema, run_query
+from weightloop.verifiers.databases.address import without_secrets
 from weightloop.verifiers.task import Task
 from weightloop.verifiers.verifier import build_verifier
 
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n)"
 COUNT = "SELECT count(*) FROM item"
+NO_CUPS = "SELECT count(*) FROM item WHERE name = 'Cup'"
 BY_PRICE = "SELECT id FROM item ORDER BY price"
 
 
@@ -62,6 +64,13 @@ def grade(shop):
         (f"{BY_PRICE} LIMIT 2, 1", "SELECT 3", 1),
         (f"{BY_PRICE} LIMIT 1 OFFSET 0 + 1", "SELECT 1", 1),
         ("SELECT 1 UNION SELECT 2 ORDER BY 1 DESC", "VALUES (1), (2)", 0),
+        (NO_CUPS, "SELECT count(id) FROM \"Item\" WHERE lower(name) LIKE '%cup%'", 1),
+        (NO_CUPS, "SELECT 0", 0),
+        (NO_CUPS, f"SELECT 0 -- {NO_CUPS}", 0),
+        (NO_CUPS, "SELECT count(*) FROM item WHERE 0", 0),
+        (NO_CUPS, "SELECT count(*) FROM item WHERE name = 'Saucer'", 0),
+        ("SELECT max(price) FROM item WHERE id > 9", "SELECT max(price) FROM item WHERE id >= 10", 1),
+        ("SELECT max(price) FROM item WHERE id > 9", "SELECT NULL", 0),
         ("VALUES (1), (2)", "SELECT value FROM json_each('[1, 2]')", 1),
     ],
 )
@@ -190,6 +199,29 @@ def test_an_ungradable_task_is_an_error_and_never_a_score(shop, database, gold, 
     assert cause in asyncio.run(verifier.objection(task))
     assert asyncio.run(verifier(task, gold)).status == "error"
     assert asyncio.run(verifier.objection(task_on(shop, COUNT))) is None
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("postgresql://me:pw@host:5432/db?sslmode=require", "postgresql://me@host:5432/db?sslmode=require"),
+        ("postgres://me:p@w/x:y@host/db", "postgres://me@host/db"),
+        ("postgres://me:p?w=1@host/db", "postgres://me@host/db"),
+        (
+            "postgres://host:5432/db?password=p@w&x&user=a@b&sslpassword=pw&%70assword=pw",
+            "postgres://host:5432/db?user=a@b",
+        ),
+        ("postgresql:///db?host=/run", "postgresql:///db?host=/run"),
+        ("data/me:pw@shop.sqlite", "data/me:pw@shop.sqlite"),
+    ],
+)
+def test_an_address_is_shown_without_secrets(url, shown):
+    assert without_secrets(url) == without_secrets(shown) == shown
+
+
+def test_another_kind_of_server_is_refused():
+    with pytest.raises(InputError, match=r"mysql://me@/shop: .* postgresql:// URL"):
+        asyncio.run(run_query("mysql://me:pw@/shop", COUNT, 5))
 
 
 def test_schema_quotes_only_the_names_that_need_it(shop):

@@ -17,7 +17,7 @@ from weightloop.verifiers.verifier import build_verifier
 with open("runs", "a") as runs:
     runs.write("once")
 verifier = build_verifier(VerifierConfig(kind="math"))
-print(asyncio.run(verifier(Task("", "", [], "2"), "1 + 1")).status, sorted({"torch", "sympy"} & set(sys.modules)))
+print(asyncio.run(verifier(Task("", "", [], "2"), "x = 2")).status, sorted({"torch", "sympy"} & set(sys.modules)))
 """
 
 
