@@ -10,13 +10,14 @@ from ..rollouts.episode import Episode
 from ..rollouts.model.adapter import Adapter
 from ..verifiers.task import Task
 from .actor import Actor
-from .gate.statistics import mean_interval, pass_at_k
-from .results import Accuracy, Transcript, Turn
+from .gate.statistics import mean_interval, paired_gain, pass_at_k
+from .results import Accuracy, HeldOutResult, Transcript, Turn
 
 
 class TaskResult(BaseModel):
     task: str
     group: str
+    source: str = ""
     scores: list[float | None]
     tokens: float
     turns: float
@@ -38,7 +39,16 @@ class Evaluation(BaseModel):
             groups[result.group][result.task] = result.score
         return groups
 
+    def by_source(self) -> dict[str, "Evaluation"]:
+        """Empty for a lone file."""
+        names = sorted({result.source for result in self.results} - {""})
+        return {name: Evaluation(results=[r for r in self.results if r.source == name]) for name in names}
+
     def accuracy(self) -> Accuracy:
+        sources = {name: part._overall() for name, part in self.by_source().items()}
+        return self._overall().model_copy(update={"sources": sources})
+
+    def _overall(self) -> Accuracy:
         scores = self.scores()
         samples = len(self.results[0].scores)
         mean, low, high = mean_interval(scores)
@@ -58,6 +68,17 @@ class Evaluation(BaseModel):
         for result in self.results:
             groups[result.group].append(pass_at_k(len(result.scores), result.scores.count(1.0), k))
         return fmean(map(fmean, groups.values()))
+
+
+def held_out_result(before: Evaluation, after: Evaluation) -> HeldOutResult:
+    gain = paired_gain(after.scores(), before.scores())
+    interval = (gain.low, gain.high)
+    return HeldOutResult(before=gain.before, after=gain.after, gain=gain.gain, interval=interval, groups=gain.groups)
+
+
+def results_by_source(before: Evaluation, after: Evaluation) -> dict[str, HeldOutResult]:
+    later = after.by_source()
+    return {name: held_out_result(earlier, later[name]) for name, earlier in before.by_source().items()}
 
 
 def transcript_of(episode: Episode) -> Transcript:
@@ -82,6 +103,7 @@ def evaluation_of(episodes: Sequence[Episode], samples: int) -> Evaluation:
             TaskResult(
                 task=group[0].task.id,
                 group=group[0].task.group,
+                source=group[0].task.source,
                 scores=[episode.verdict.score for episode in group],
                 tokens=fmean(episode.generated_tokens for episode in group),
                 turns=fmean(len(episode.steps) for episode in group),

@@ -26,6 +26,8 @@ class Accuracy(BaseModel):
     tokens: float
     turns: float
     errors: int
+    sources: dict[str, "Accuracy"] = {}
+    """The same figures for each source, where several are mixed."""
 
 
 class HeldOutResult(BaseModel):
@@ -61,6 +63,7 @@ class Log(BaseModel):
 
 class Summary(Log):
     test: HeldOutResult
+    test_by_source: dict[str, HeldOutResult] = {}
     before: Transcript
     after: Transcript
     seconds: float

@@ -2,22 +2,26 @@
 
 import gzip
 import io
+import os
 import re
 import zlib
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import Literal
 
 from .base import InputError
+from .databases.address import is_url, without_secrets
 from .formats import limits
 from .formats.csv_rows import csv_rows
 from .formats.json_rows import json_rows
 from .formats.limits import Record
+from .tasks_config import HUB
 
-HUB = "hf:"
 _GENERATED = "generated:quickstart"
-_CHUNK = 1 << 24
+_SQLITE = b"SQLite format 3\0"
+_CHUNK = 1 << 18
 _JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*"')
 _OTHER_FILES = {
     (
@@ -25,7 +29,7 @@ _OTHER_FILES = {
         b"\xd0\xcf\x11\xe0",
     ): "an Excel workbook or a ZIP archive. Save the sheet as CSV UTF-8, or unzip it",
     (b"\xff\xfe", b"\xfe\xff"): "UTF-16 text. Save it as UTF-8 (in Excel, as CSV UTF-8)",
-    (b"SQLite format 3\0",): "a SQLite database, not a task file. `weightloop init` on it says what is needed",
+    (_SQLITE,): "a SQLite database, not a task file. `weightloop init` on it says what is needed",
 }
 
 
@@ -48,7 +52,9 @@ def read_records(source: str, columns: Collection[str], answer_columns: Collecti
         from .quickstart import quickstart_tasks
 
         source = str(quickstart_tasks())
-    path = Path(source).expanduser()
+    if is_url(source):
+        raise InputError(f"{without_secrets(source)} is a URL. Give the path of a task file on this machine.")
+    path = Path(os.path.expanduser(source))  # noqa: PTH111  (Path's raises on an unknown user)
     data = _read_bytes(path)
     if data.startswith(b"PAR1"):
         from .formats.parquet_rows import parquet_rows
@@ -61,28 +67,38 @@ def read_records(source: str, columns: Collection[str], answer_columns: Collecti
     return Records(csv_rows(path, text, columns, answer_columns), "csv", path.parent)
 
 
+def is_named(source: str) -> bool:
+    """Whether it is a name, and not a path."""
+    return source.startswith(HUB) or source == _GENERATED
+
+
+def is_sqlite(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(len(_SQLITE)) == _SQLITE
+    return False
+
+
 def _read_bytes(path: Path) -> bytes:
     try:
         limits.require_size(path, path.stat().st_size)
         with path.open("rb") as file:
-            data = b"".join(_chunks(path, file))
+            data = file.read(limits.MAX_BYTES + 1)  # A pipe has no size until it is read.
     except OSError as error:
         cure = f"Give the path of a task file, or name a data set as {HUB}OWNER/NAME/SPLIT."
         raise InputError(f"{path}: {error.strerror}. {cure}") from None
+    limits.require_size(path, len(data))
     return _unpacked(path, data) if data.startswith(b"\x1f\x8b") else data
 
 
-def _chunks(path: Path, file: BinaryIO | gzip.GzipFile, packed: int | None = None) -> Iterator[bytes]:
-    size = 0
-    while chunk := file.read(_CHUNK):
-        size += len(chunk)
-        limits.require_size(path, size, packed)
-        yield chunk
-
-
 def _unpacked(path: Path, data: bytes) -> bytes:
+    """Measures first, keeping nothing, so that a bomb takes no memory."""
+    packed = io.BytesIO(data)
     try:
-        return b"".join(_chunks(path, gzip.GzipFile(fileobj=io.BytesIO(data)), len(data)))
+        with gzip.GzipFile(fileobj=packed) as file:
+            while file.read(_CHUNK):
+                limits.require_size(path, file.tell(), packed.tell())
+            file.seek(0)
+            return file.read()
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path}: the gzip file is damaged ({error}). Download or compress it again.") from None
 

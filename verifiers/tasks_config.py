@@ -4,15 +4,25 @@ import re
 from pathlib import PurePath
 from typing import Any, Self
 
-from pydantic import Field, PositiveFloat, field_serializer, model_validator
+from pydantic import ConfigDict, Field, PositiveFloat, field_serializer, model_validator
 
 from .base import Settings
 from .config import VerifierConfig
 from .databases.address import without_secrets
 from .paths import LocalPath
 
+HUB = "hf:"
+
+
+def default_name(path: str) -> str:
+    """A file's name without its endings, or a data set's without its owner and split."""
+    place = PurePath(path).parent if path.startswith(HUB) else PurePath(path)
+    return re.sub(r"[^\w-]+", "-", place.name.partition(".")[0]) or "tasks"
+
 
 class _Reading(Settings):
+    model_config = ConfigDict(hide_input_in_errors=True)  # A database's URL may hold a password.
+
     prompt_column: str | None = None
     answer_column: str | None = None
     group_column: str | None = None
@@ -40,8 +50,7 @@ class SourceConfig(_Reading):
     @classmethod
     def _named_after_its_path(cls, values: Any) -> Any:
         if isinstance(values, dict) and not values.get("name") and isinstance(path := values.get("path"), str):
-            place = PurePath(path).parent if path.startswith("hf:") else PurePath(path)
-            return values | {"name": re.sub(r"[^\w-]+", "-", place.name.partition(".")[0]) or "tasks"}
+            return values | {"name": default_name(path)}
         return values
 
 

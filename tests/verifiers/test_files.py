@@ -1,15 +1,20 @@
+import asyncio
 import json
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from weightloop.verifiers import records
 from weightloop.verifiers.base import InputError
+from weightloop.verifiers.config import VerifierConfig
 from weightloop.verifiers.files import load_completions, load_tasks
+from weightloop.verifiers.formats import limits
+from weightloop.verifiers.splits import fingerprint
 from weightloop.verifiers.tasks_config import TasksConfig
+from weightloop.verifiers.verifier import build_verifier
 
 ROWS = [{"prompt": "Café\u2028bill?", "answer": 4}, {"prompt": "b", "answer": "2/3"}, {"prompt": "c", "answer": 0.5}]
 LINES = [json.dumps(row, ensure_ascii=False) for row in ROWS]
@@ -49,7 +54,6 @@ def test_the_same_tasks_however_the_file_was_saved(tmp_path, write_rows, text):
         ('{"prompt": "x", "answer": "work\\n#### "}', "`answer` is empty"),
         ('{"prompt": "x", "answer": null}', "no `answer`"),
         ('{"prompt": "x", "answer": NaN}', "text or a number"),
-        ('{"prompt": "x", "answer": [1]}', "text or a number"),
         ('{"prompt": "x", "answer": 1, "answer": 2}', "appears twice"),
         ('{"text": "x", "answer": 1}', "it has: text, answer.*prompt_column"),
         ('{"prompt": "", "answer": 1}', "`prompt` is empty"),
@@ -57,7 +61,7 @@ def test_the_same_tasks_however_the_file_was_saved(tmp_path, write_rows, text):
         ('{"prompt": [{"role": "bot", "content": "x"}], "answer": 1}', "list of messages"),
         ('{"prompt": [{"role": "assistant", "content": "1"}], "answer": 1}', "assistant's reply"),
         ('{"prompt": "x", "answer": "SELECT 1", "database": "gone.db"}', "no database at"),
-        ('{"prompt": "x", "answer": "SELECT 1", "database": "postgres://u:p@h/d"}', "is a URL. Give"),
+        ('{"prompt": "x", "answer": "SELECT 1", "database": "postgres:/u:p@h/d"}', "no database at that address"),
         ('{"question": "x", "query": "SELECT 1", "db_id": "gone"}', "tasks.databases"),
         ('{"prompt": "x", "answer": 1', "not valid JSON"),
         ("[1, 2]", "not a JSON object"),
@@ -91,9 +95,52 @@ def test_a_bad_file_is_reported(tmp_path, content, message):
 def test_missing_and_oversized_files_are_refused(tmp_path, write_rows, monkeypatch):
     with pytest.raises(InputError, match="No such file"):
         load(tmp_path / "gone.jsonl")
-    monkeypatch.setattr(records, "MAX_FILE_BYTES", 10)
+    monkeypatch.setattr(limits, "MAX_BYTES", 10)
     with pytest.raises(InputError, match="larger than"):
         load(write_rows(ROWS))
+
+
+def test_mixed_answers_each_grade_correctly(write_rows):
+    async def statuses(answers):
+        with closing(build_verifier(VerifierConfig(kind="math"))) as verifier:
+            return [(await verifier(*pair)).status for pair in zip(load(write_rows(ROWS)), answers, strict=True)]
+
+    assert asyncio.run(statuses(["4", r"$\frac{2}{3}$", "1/2"])) == ["passed"] * 3
+    assert asyncio.run(statuses(["0.5", "4", "2/3"])) == ["failed"] * 3
+
+
+def test_a_file_with_no_references_loads_and_its_other_columns_tell_tasks_apart(write_rows):
+    rows = [{"prompt": "Guess.", "secret": 1, "id": 0}, {"prompt": "Guess.", "secret": 2, "answer": ""}]
+    tasks = load(write_rows([*rows, rows[0] | {"id": 1}]))
+    assert [(task.reference, task.row["secret"]) for task in tasks] == [("", 1), ("", 2)]
+    with pytest.raises(InputError, match=":1: the row has no `anser`"):
+        load(write_rows(rows), answer_column="anser")
+
+
+def test_released_ids_groups_and_fingerprints_hold(shop, write_rows):
+    rows = [
+        {"question": "How many?", "answer": "1+1 = <<1+1=2>>2\n#### 2", "group": 7},
+        {
+            "prompt": [{"role": "user", "content": "Pick.", "name": None}],
+            "answer": 0.5,
+            "choices": [0.5, 2],
+            "tests": 3,
+        },
+    ]
+    tasks = load_tasks(TasksConfig(path=write_rows(rows)), graded_by="math")
+    assert fingerprint(tasks) == "a1e9a6a0e387c993"
+    (task,) = load(write_rows([{"prompt": "How many?", "query": "SELECT 1", "database": shop.name}]))
+    assert (task.id, task.group) == ("d7170073df39d7bb", "b7b069951ece2453")
+
+
+def test_a_database_url_keeps_its_password_out_of_ids_fingerprints_and_stored_settings(write_rows):
+    urls = [f"postgresql://ann:{password}@localhost/shop" for password in ("old-secret", "new-secret")]
+    (named,) = load(write_rows([{"prompt": "a", "answer": "SELECT 1", "database": urls[0]}]))
+    config = TasksConfig(path=write_rows([{"prompt": "a", "query": "SELECT 1"}]), database=urls[1])
+    (default,) = load_tasks(config)
+    assert [task.columns["database"] for task in (named, default)] == urls
+    assert fingerprint([named]) == fingerprint([default])
+    assert "secret" not in config.model_dump_json() + repr(config)
 
 
 def test_named_columns_and_messages(write_rows):
@@ -138,19 +185,34 @@ def test_completions_keep_every_row_and_need_no_prompt(write_rows):
         load_completions(TasksConfig(path=write_rows(ROWS)))
 
 
+INNER_KEYS = "role content text label input output inputs outputs ground_truth target stem choices title sentences"
 JSON_VALUES = st.recursive(
     st.none() | st.booleans() | st.floats() | st.integers() | st.text(max_size=5) | st.just("user"),
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["role", "content"]), inner),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(INNER_KEYS.split()), inner),
     max_leaves=4,
 )
-COLUMNS = st.sampled_from(["prompt", "answer", "database", "db_id", "group", "completion"])
+BASES = [
+    {"answer": 1},
+    {"prompt": None},
+    {"choices": ["a", "b"]},
+    {"code": "def f(): pass", "test_list": ["f()"]},
+    {"entry_point": "f", "test": "def check(f): pass"},
+    {"data_source": "taco"},
+    {"data_source": "searchR1_nq"},
+    {"supporting_facts": []},
+]
+COLUMNS = st.sampled_from(
+    "prompt question messages answer database db_id group completion chosen rejected tests cases setup test "  # noqa: SIM905
+    "test_list code entry_point choices answerKey aliases documents json_schema context "
+    "reward_model solution Body Equation".split()
+)
 
 
-@settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
-@given(st.dictionaries(COLUMNS, JSON_VALUES), st.none() | st.integers(0, 60))
-def test_any_row_loads_or_is_an_input_error(tmp_path, changes, cut):
+@settings(derandomize=True, deadline=None, max_examples=400, suppress_health_check=list(HealthCheck))
+@given(st.sampled_from(BASES), st.dictionaries(COLUMNS, JSON_VALUES, max_size=3), st.none() | st.integers(0, 60))
+def test_any_row_loads_or_is_an_input_error(tmp_path, base, changes, cut):
     path = Path(tmp_path / "any.jsonl")
-    path.write_text(json.dumps({"prompt": "a", "answer": 1, "completion": "1"} | changes)[:cut])
+    path.write_text(json.dumps({"prompt": "a", "completion": "1"} | base | changes)[:cut])
     for loader in (load_tasks, load_completions):
         try:
             assert len(loader(TasksConfig(path=str(path)))) == 1

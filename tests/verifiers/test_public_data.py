@@ -54,6 +54,38 @@ def test_math500_solutions_match_their_own_answers_and_not_the_next_problems():
     assert Counter(results[500:]) == {"failed": 497, "passed": 1}  # "x=5" for "5"
 
 
+@pytest.mark.parametrize(
+    ("name", "count", "kind"),
+    [
+        ("gsm8k/test.jsonl", 1319, "math"),
+        ("math500/test.jsonl", 500, "math"),
+        ("svamp/SVAMP.json", 1000, "math"),
+        ("humaneval/HumanEval.jsonl.gz", 164, "python"),
+        ("mbpp/mbpp.jsonl", 974, "python"),
+        ("mbpp/sanitized-mbpp.json", 427, "python"),
+        ("spider/dev.json", 972, "sql"),
+        ("hotpotqa/hotpotqa_100.json", 100, "text"),
+        ("arc_easy/test.jsonl", 2376, "choice"),
+    ],
+)
+def test_published_files_load_whole(name, count, kind):
+    assert Counter((task.kind, bool(task.reference)) for task in load(name)) == {(kind, True): count}
+
+
+def test_mbpp_prompts_name_the_function_and_show_no_test():
+    for task in load("mbpp/mbpp.jsonl"):
+        prompt = task.messages[0]["content"]
+        assert f"def {task.columns['entry_point']}(" in prompt
+        assert not any(test.removeprefix("assert ") in prompt for test in task.columns["tests"])
+
+
+def test_math_answers_are_found_in_the_solutions(write_rows):
+    tasks = load("math500/test.jsonl")
+    path = write_rows([{"problem": task.row["problem"], "solution": task.row["solution"]} for task in tasks])
+    found = load_tasks(TasksConfig(path=path))
+    assert [task.reference for task in found] == [task.reference for task in tasks]
+
+
 def test_gsm8k_labels_are_reproduced():
     pairs, labels = [], []
     for line in (DATA / "gsm8k/example_model_solutions.jsonl").read_text().splitlines():

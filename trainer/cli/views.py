@@ -54,6 +54,8 @@ def summary(result: Summary, config_arguments: str) -> str:
         f"Test accuracy went from {test.before:.1%} to {test.after:.1%} ({100 * test.gain:+.1f} points, "
         f"95% interval {low:+.1f} to {high:+.1f}; {test.groups} groups; {took})."
     )
+    for name, part in result.test_by_source.items():
+        verdict += f"\n  {name}: from {part.before:.1%} to {part.after:.1%} ({part.groups} groups)"
     example = f"{question}\n{_transcript('After', result.after)}"
     return "\n" + "\n\n".join(
         [verdict, log(result), example, f"Next: weightloop eval {run} {config_arguments} --samples 4"]
@@ -65,6 +67,10 @@ def accuracy(result: Accuracy, split: str) -> str:
     lines = [
         f"Pass rate {result.pass_rate:.1%} (95% interval {low:.1%} to {high:.1%}) "
         f"on {result.tasks} {split} tasks in {result.groups} groups.",
+        *(
+            f"  {name}: {part.pass_rate:.1%} ({part.interval[0]:.1%} to {part.interval[1]:.1%}) on {part.tasks} tasks"
+            for name, part in result.sources.items()
+        ),
         ", ".join(f"pass@{k} {value:.1%}" for k, value in result.pass_at_k.items()),
         f"An episode has {result.tokens:.1f} sampled tokens and {result.turns:.2f} turns on average.",
     ]

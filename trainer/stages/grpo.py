@@ -16,6 +16,7 @@ from ..agreement import confirm_sampler
 from ..credit.rewards import MAX_MULTIPLIER, Budget, step_scores
 from ..credit.samples import policy_samples
 from ..learner.sample import Sample
+from .mixing import mixed, source_metrics
 from .stage import Advance, Metrics, StageReport, Workbench, decayed
 
 # Replacing groups that teach nothing stops at this multiple of the groups wanted.
@@ -84,6 +85,9 @@ class Grpo:
             "groups": len(groups),
             "lag": state.steps - batch.drawn_at,
         }
+        metrics |= source_metrics(
+            "reward", ((e.task, e.verdict.score) for e in episodes if e.verdict.score is not None)
+        )
         state.pass_rates |= {task: fmean(group) for task, group in scores.items()}
         state.teaching_share = (state.teaching_share + len(groups) * settings.samples / len(episodes)) / 2
         state.multiplier = self._budget.after(cost).multiplier
@@ -144,14 +148,14 @@ class Grpo:
         return _Batch(episodes, adapter, drawn_at)
 
     def _draw(self, step: int, count: int) -> list[Task]:
-        """Without replacement, preferring tasks that are new or sometimes solved."""
+        """Without replacement, preferring within each source the tasks that are new or sometimes solved."""
         random = self._bench.random("draw", step)
 
         def waiting_time(task: Task) -> float:
             rate = self.state.pass_rates.get(task.id, 0.5)
             return random.expovariate(_STALE_WEIGHT + 4 * rate * (1 - rate))
 
-        return sorted(self._bench.tasks, key=waiting_time)[:count]
+        return mixed(sorted(self._bench.tasks, key=waiting_time), self._bench.config.tasks.weights, count, random)
 
     def _with_reference(self, samples: list[Sample]) -> Sequence[Sample]:
         if not self._settings.kl_weight:

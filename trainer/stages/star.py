@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from math import ceil
 
 from pydantic import BaseModel
@@ -12,6 +13,7 @@ from ...verifiers.task import Task
 from ..agreement import confirm_sampler
 from ..credit.samples import imitation_sample, shows_its_work
 from ..learner.sample import Sample
+from .mixing import mixed_in_rotation, source_metrics
 from .stage import Advance, StageReport, Workbench, decayed
 
 # Of a pass's time, for the progress bar alone.
@@ -81,8 +83,9 @@ class Star:
         attempts = await attempt(tasks, None)
         own = [episode for episode in attempts if episode.verdict.status == "passed"]
         solved = {episode.task.id for episode in own}
-        retries = await attempt([t for t in tasks if t.id not in solved], settings.hint) if settings.hint else []
-        has_tools = bool(bench.config.agent.tools)
+        unsolved = [task for task in tasks if task.id not in solved and task.reference]  # A hint needs a reference.
+        retries = await attempt(unsolved, settings.hint) if settings.hint else []
+        has_tools = bench.config.agent.has_tools
         hinted = [e for e in retries if e.verdict.status == "passed" and shows_its_work(e, has_tools)]
         limit = bench.config.hardware.max_sampler_gap
         gap = await bench.on_learner(
@@ -97,13 +100,13 @@ class Star:
             "traces": len(state.traces) - earlier,
             "sampler_gap": gap,
         }
-        return Advance(metrics, attempts)
+        return Advance(metrics | source_metrics("solved", ((task, task.id in solved) for task in tasks)), attempts)
 
     def _tasks_of_pass(self) -> list[Task]:
-        """Passes go round one shuffle, so that every task is tried before any is tried again."""
-        tasks = self._bench.random("order").sample(self._bench.tasks, len(self._bench.tasks))
-        count = min(self._settings.tasks, len(tasks))
-        return [tasks[(self.state.passes * count + offset) % len(tasks)] for offset in range(count)]
+        """Passes go round one shuffle, so that every task of a source is tried before any is tried again."""
+        bench = self._bench
+        tasks, weights = bench.random("order").sample(bench.tasks, len(bench.tasks)), bench.config.tasks.weights
+        return mixed_in_rotation(tasks, weights, self._settings.tasks, self.state.passes, partial(bench.random, "mix"))
 
     def _traces(self, episodes: Sequence[Episode], hinted: bool) -> list[Trace]:
         """The shortest distinct ones: a longer trace to the same answer mostly holds detours."""

@@ -12,20 +12,26 @@ _CHECKS = ("tests", "cases", "setup")
 
 
 def read_checks(row: Row) -> None:
-    tests, cases = row.filled("tests"), row.filled("cases")
+    tests, cases = row.filled("tests", "test_list"), row.filled("cases")
     if not (tests or cases):
         return
     row.kind, row.checks = "python", _CHECKS
     for name in ("tests", "cases", "setup", "entry_point", "starter"):
         if (key := row.keys.get(name)) and not row.filled(name):
             row.take(key)
-    if tests:
-        row.columns["tests"] = row.texts(tests, row.take_json(tests))
-    if cases:
-        row.columns["cases"] = read_cases(row, cases, row.take_json(cases))
+    for key in filter(None, (tests, cases)):
+        value = row.take_json(key)
+        if key == cases or (not cases and _holds_objects(value)):
+            row.columns["cases"] = read_cases(row, key, value)
+        else:
+            row.columns["tests"] = row.texts(key, value)
     for name in ("setup", "entry_point", "starter"):
         if key := row.filled(name):
             row.columns[name] = "\n".join(row.texts(key, row.take(key)))
+
+
+def _holds_objects(value: Any) -> bool:
+    return any(isinstance(part, dict) for part in (value if isinstance(value, list) else [value]))
 
 
 def read_cases(row: Row, key: str, cases: Any) -> list[dict[str, str]]:

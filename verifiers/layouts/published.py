@@ -35,13 +35,13 @@ def worked_solution(row: Row, key: str) -> None:
     solution = row.record[key]
     if not isinstance(solution, str):
         return
-    boxed = _BOX.search(solution)
+    boxed = list(_BOX.finditer(solution))
     if boxed and row.kind is None:
         row.kind = "math"
     if row.answer_key == key:
         row.columns["solution"] = solution
         if boxed and row.kind == "math":
-            row.reference = ", ".join(final_answers(solution))
+            row.reference = "".join(final_answers(solution[boxed[-1].start() :]))
 
 
 def svamp(row: Row, body_key: str) -> None:

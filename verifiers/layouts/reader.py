@@ -29,7 +29,9 @@ _OTHER_COLUMNS = (
     "code",
 )
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!)")
-_TYPED_COLUMNS = frozenset({"tests", "cases", "choices", "answerkey", "aliases", "documents", "json_schema", "context"})
+_TYPED_COLUMNS = frozenset(
+    {"tests", "test_list", "cases", "choices", "answerkey", "aliases", "documents", "json_schema", "context"}
+)
 # Such columns mean nothing to these verifiers, so for them they stay as they are.
 _PLAIN_KINDS = ("math", "sql")
 
@@ -124,6 +126,8 @@ class SourceReader:
     def _read_reference(self, row: Row, reply: str | None) -> None:
         named = self._source.answer_column
         names = (named,) if named else _QUERY_COLUMNS if row.database_name else _ANSWER_COLUMNS
+        if not named and "choices" in row.keys:
+            names += ("label",)
         if not (named or row.find("answer")) and (key := row.filled("reward_model")):
             published.verl(row, key)
         elif key := row.find(*names):
@@ -149,7 +153,7 @@ def _read_typed_columns(row: Row) -> None:
     if key := row.filled("aliases"):
         row.columns["aliases"] = row.texts(key, row.take_json(key))
     if key := row.filled("documents"):
-        row.columns["documents"] = row.take_json(key)
+        row.columns["documents"] = row.take_json(key) if row.format == "csv" else row.take(key)
     if key := row.filled("json_schema"):
         row.columns["json_schema"] = row.without_padding(row.take_json(key))
         row.checks += ("json_schema",)
