@@ -103,8 +103,6 @@ async def _try(grader: Grader, task: Task, thorough: bool) -> _Trial:
     texts = empty_answers(task, config)
     trial = _Trial(task, dict(zip(texts, await _verdicts(grader, task, texts), strict=True)))
     trial.is_exact = config is not None and config.kind != "judge" and not grader.has_outcome_function
-    if config and config.expects == "result" and not hasattr(verifier, "model_answer"):
-        trial.is_exact = False
     if thorough or trial.is_exact:
         async for text in right_answers(task, verifier):
             if text not in trial.right:

@@ -19,7 +19,11 @@ _GUESSABLE = {"True", "False", "None", "0", "1", "-1", "[]", "''"}
 async def right_answers(task: Task, verifier: Verifier | None) -> AsyncIterator[str]:
     """The task's reference in each form that its grader may want. At least one should pass."""
     model_answer = getattr(verifier, "model_answer", None)
-    if model_answer and (answer := await model_answer(task)):
+    try:
+        answer = await model_answer(task) if model_answer else None
+    except Exception:  # Such as a database that is down, which says nothing about the task.
+        return
+    if answer:
         yield answer
     if task.reference:
         yield task.reference
@@ -30,8 +34,6 @@ async def right_answers(task: Task, verifier: Verifier | None) -> AsyncIterator[
 def empty_answers(task: Task, config: VerifierConfig | None) -> list[str]:
     """A blank, and constants: answers that can be given without reading the task."""
     answers = ["", NON_ANSWER]
-    if config and config.kind == "sql" and config.expects == "query":
-        answers += ["SELECT 0", "SELECT NULL"]
     if config and config.kind == "python":
         with suppress(SyntaxError, ValueError, RecursionError):
             answers += _constant_programs(task)

@@ -109,11 +109,11 @@ class RewardCall:
     def _trl_keywords(self, task: Task) -> dict[str, Any]:
         count, step, steps = len(self.attempts), self.position.step, self.position.steps
         as_messages = any(isinstance(task.row.get(key), list) for key in ("prompt", "messages"))
-        as_messages |= len(task.messages) != 1
+        as_messages |= len(task.messages) > 1
         environments = [attempt.environment for attempt in self.attempts]
         return {
             **{key: [value] * count for key, value in task.row.items() if key not in ("prompt", "completion")},
-            "prompts": [task.messages if as_messages else task.messages[0]["content"]] * count,
+            "prompts": [task.messages if as_messages else "".join(each["content"] for each in task.messages)] * count,
             "completions": [copy.deepcopy(each.messages) if as_messages else each.text for each in self.attempts],
             "completion_ids": [list(attempt.token_ids) for attempt in self.attempts],
             "trainer_state": SimpleNamespace(global_step=step, max_steps=steps, epoch=step / steps),

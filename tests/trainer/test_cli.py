@@ -1,10 +1,12 @@
 import json
+import shlex
 import sqlite3
 import subprocess
 import sys
 from collections import Counter
 
 import pytest
+from judge_server import judge_server
 
 from weightloop.trainer.cli import main
 from weightloop.verifiers.quickstart import KINDS, quickstart_tasks
@@ -70,6 +72,34 @@ def test_verify_gives_a_line_a_row_in_order(cli, tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    ("row", "right", "options"),
+    [
+        ({"answer": "Paris"}, "Paris", "--verifier text --match exact"),
+        ({"answer": "B", "choices": ["x", "y"]}, "B", "--verifier choice"),
+        ({}, '{"a": 1}', "--verifier json --json-schema schema.json"),
+        ({"tests": ["assert f(2) == 4"]}, "def f(n): return 2 * n", "--verifier python --timeout 9"),
+        ({"tests": ["assert f(2) == 4"]}, "def f(n): return 2 * n", ""),
+        ({}, "yes", "--verifier command --command 'cmp said right' --files suite --answer-file said"),
+        ({"answer": "SELECT 2 + 3"}, "5", "--verifier sql --expects result --database d.sqlite"),
+        ({"answer": "Paris"}, "Paris", "--verifier judge --rubric Right. --model m --url {url}"),
+        ({}, "long enough", "--verifier r.py:length --range 0 20 --pass-mark 9"),
+    ],
+)
+def test_verify_grades_by_every_kind_and_by_a_function(cli, tmp_path, monkeypatch, row, right, options):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "suite").mkdir()
+    rows = "\n".join(json.dumps(row | {"completion": text}) for text in (right, "A", right))
+    files = {"rows.jsonl": rows, "schema.json": '{"type": "object"}', "suite/right": "yes\n", "d.sqlite": ""}
+    files["r.py"] = "print('loaded')\ndef length(completions, **_): return [len(c) for c in completions]"
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    with judge_server() as server:
+        status, out, err = cli("verify", "rows.jsonl", "--json", *shlex.split(options.format(url=server.url)))
+    assert status == 0, err
+    assert [json.loads(line)["status"] for line in out.splitlines()] == ["passed", "failed", "passed"]
+
+
 def test_task_text_cannot_command_the_terminal(cli, tmp_path):
     (tmp_path / "t.jsonl").write_text(json.dumps({"prompt": "\x1b[2J[red]hi", "answer": 1}))
     assert r"\x1b[2J[red]hi" in cli("tasks", tmp_path / "t.jsonl")[1]
@@ -87,6 +117,12 @@ def test_task_text_cannot_command_the_terminal(cli, tmp_path):
         (["evolve", "quickstart", "agent.prompt=Solve it."], "leaves out the question"),
         (["evolve", "quickstart", "start=runs/typo"], "neither a run folder nor"),
         (["evolve", "quickstart", "model=."], "holds no weights"),
+        (["verify", "t.jsonl", "--verifier", "maths"], "Use one of math, sql"),
+        (["verify", "t.jsonl", "--verifier", "math", "--match", "f1"], "only to the text verifier"),
+        (["verify", "t.jsonl", "--verifier", "math", "--range", "0", "2"], "--range: it does not apply"),
+        (["verify", "t.jsonl", "--verifier", "judge"], "needs `rubric`"),
+        (["evolve", "quickstart", "rewards=[nothing.py:f]"], "nothing.py does not exist"),
+        (["evolve", "quickstart", "rewards=[environment]"], "Set agent.environment"),
         (["log", "nothing"], "not a run folder"),
     ],
 )

@@ -1,7 +1,7 @@
 import pytest
 
 from weightloop.trainer import InputError, load_config
-from weightloop.trainer.config_file import preset_names
+from weightloop.trainer.config_file import preset_names, without_passwords
 
 MINIMAL = "model: m\ntasks: {path: t.jsonl}\nverifier: {kind: math}\n"
 
@@ -53,9 +53,49 @@ def test_extends_changes_only_what_is_named(tmp_path):
     assert config == load_config("quickstart", ["star.passes=5"])
 
 
+def test_rewards_have_a_short_form_and_their_files_are_relative_to_the_config(tmp_path):
+    text = (
+        "model: m\ntasks: {path: t}\nrewards: [r.py:f, {function: r.py:g, role: shaping, weight: null}, trl.rewards:h]"
+    )
+    config = load_config(write(tmp_path, text), ["rewards.1.range=[-1, 0]"])
+    assert [reward.function for reward in config.rewards] == [
+        f"{tmp_path}/r.py:f",
+        f"{tmp_path}/r.py:g",
+        "trl.rewards:h",
+    ]
+    assert (config.verifier, config.rewards[1].range, config.rewards[1].weight) == (None, (-1, 0), 1)
+
+
+@pytest.mark.parametrize("secret", ["verifier.api_key_env=sk-hunter2", "verifier.url=http://me:hunter2@localhost/v1"])
+def test_a_judges_key_is_refused_in_a_config_and_not_repeated(tmp_path, secret):
+    judge = ["verifier={kind: judge, rubric: r, model: m, url: 'http://localhost/v1'}"]
+    assert load_config(write(tmp_path, MINIMAL), judge).verifier.timeout == 120
+    with pytest.raises(InputError) as refusal:
+        load_config(write(tmp_path, MINIMAL), [*judge, secret])
+    assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("override", ["tasks.database=%s", "tasks={sources: [{path: t, database: '%s'}]}"])
+def test_a_databases_password_is_neither_stored_nor_printed(tmp_path, override):
+    override %= "postgresql://me:hunter2@localhost/shop"
+    config = load_config(write(tmp_path, MINIMAL), [override])
+    for shown in (without_passwords(override, config), config.model_dump_json(), repr(config)):
+        assert "hunter2" not in shown
+    assert "me@localhost/shop" in without_passwords(override, config)
+
+
 @pytest.mark.parametrize(
     ("text", "overrides", "message"),
     [
+        (MINIMAL, ["verifier.match=f1"], "`match` applies only to the text verifier"),
+        (MINIMAL, ["verifier.kind=judge"], "needs `rubric`"),
+        (MINIMAL, ["verifier.kind=command"], "needs `command`"),
+        (MINIMAL, ["rewards=r.py:f"], "square brackets"),
+        (MINIMAL, ["rewards=[{function: r.py:f, wieght: 2}]"], "Did you mean `weight`"),
+        (MINIMAL, ["rewards=[{function: r.py:f, range: [1, 0]}]"], "lowest value and then the highest"),
+        (MINIMAL, ["rewards=[{function: r.py:f, pass_mark: 0}]"], "must be above 0"),
+        (MINIMAL, ["rewards=[{function: r.py:f, role: shaping, pass_mark: 1}]"], "neither passes nor fails"),
+        (MINIMAL, ["rewards=[r.py:f]", "rewards.1.weight=2"], "has no item `1`"),
         (MINIMAL, ["grpo.step=3"], "`grpo.step` is not a setting. Did you mean `steps`"),
         (MINIMAL, ["grpo.top_p=0.8"], "`grpo.top_p` is not a setting"),
         (MINIMAL, ["grpo.samples=1"], "`grpo.samples`: Input should be greater than or equal to 2"),

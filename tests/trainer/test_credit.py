@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -6,6 +8,7 @@ from weightloop.rollouts.episode import Call, Episode, Step
 from weightloop.trainer.credit.advantages import step_advantages
 from weightloop.trainer.credit.rewards import MAX_MULTIPLIER, Budget, Reward, reward_of, step_scores
 from weightloop.trainer.credit.samples import imitation_sample, policy_samples, shows_its_work
+from weightloop.trainer.hints import hint_for
 from weightloop.verifiers.task import Task, Verdict
 
 NO_BUDGET = Budget(None, 100)
@@ -71,17 +74,24 @@ turns = st.lists(st.tuples(st.integers(1, 20), st.sampled_from([None, RAN, FAILE
 
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(
-    st.lists(st.tuples(st.sampled_from([0.0, 0.5, 1.0]), turns), min_size=2, max_size=6),
+    st.lists(st.tuples(st.sampled_from([0.0, 0.5, 0.999, 1.0]), turns, st.floats(-1e6, 1e6)), min_size=2, max_size=6),
     st.floats(0, 100),
     st.floats(0, MAX_MULTIPLIER),
     st.floats(1, 80),
 )
 def test_no_shaping_lets_a_worse_outcome_outrank_a_better(group, step_reward, multiplier, target):
-    rewards = [reward_of(episode(*member), step_reward, Budget(target, 80, multiplier)) for member in group]
+    episodes = [replace(episode(score, turns), shaping=shaping) for score, turns, shaping in group]
+    rewards = [reward_of(each, step_reward, Budget(target, 80, multiplier)) for each in episodes]
     ranked = list(zip(rewards, step_advantages(rewards), strict=True))
     for worse, lower in ranked:
         for better, higher in ranked:
             assert worse.outcome >= better.outcome or max(lower) < min(higher)
+
+
+def test_a_tidy_wrong_answer_beats_an_untidy_one_but_never_a_right_one():
+    group = [replace(episode(0.0), shaping=50.0), episode(0.0), replace(episode(1.0), shaping=-50.0)]
+    ((tidy, untidy, right),) = policy_samples(group, 0.0, NO_BUDGET)
+    assert right.weights[0] > tidy.weights[0] > untidy.weights[0]
 
 
 def test_a_price_on_tokens_prefers_the_shorter_success():
@@ -136,3 +146,19 @@ def test_hinted_traces_must_show_their_work(text, call, has_tools, kept):
 )
 def test_copying_the_answer_in_any_form_is_not_work(reference, text, kept):
     assert shows_its_work(episode(1.0, text=text, reference=reference), has_tools=False) is kept
+
+
+@pytest.mark.parametrize("has_tools", [False, True])
+def test_a_program_is_its_own_work_unless_it_cites_the_hint(has_tools):
+    def kept(text, reference="def f(n): return n + 1"):
+        written = episode(1.0, text=text, reference=reference)
+        return shows_its_work(replace(written, task=replace(written.task, kind="python")), has_tools)
+
+    assert kept("def f(n): return 1 + n")
+    assert not kept("From the hint: def f(n): return n + 1")
+    assert kept("def hint(): pass", reference="def hint(): pass")
+
+
+def test_a_task_with_nothing_to_hint_at_gets_no_hint():
+    worked = Task("a", "a", [], "", {"solution": "3 + 4"})
+    assert (hint_for(worked, "{reference}"), hint_for(worked, "See {solution}")) == (None, "See 3 + 4")
