@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Literal, Protocol
 if TYPE_CHECKING:
     from .model.adapter import Adapter
 
+# What every engine can sample at, beside 0. vLLM refuses more, and raises less without telling its client.
+LOWEST_TEMPERATURE, HIGHEST_TEMPERATURE = 0.01, 2
+
 
 @dataclass(frozen=True)
 class Request:
@@ -22,9 +25,9 @@ class Request:
     stop_texts: tuple[str, ...] = ()
     """Sampling stops with the token that completes one of these in the new text."""
     top_p: float = 1.0
-    """For serving alone: the log-probs stay those of the whole distribution."""
+    """For serving alone: below 1, engines differ in the log-probs that they report."""
     on_tokens: Callable[[Sequence[int]], None] | None = None
-    """Called with new tokens as they are sampled."""
+    """Called on the caller's event loop with the completion's tokens, each once, as they are sampled."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,11 @@ class Continuation:
 
 
 Generate = Callable[[Request], Awaitable[Completion]]
+
+
+def check_fit(prompt: int, new: int, context_length: int) -> None:
+    if not (prompt and 0 < new <= context_length - prompt):
+        raise ValueError(f"{prompt} prompt tokens and {new} new ones do not fit a context of {context_length}.")
 
 
 class Engine(Protocol):

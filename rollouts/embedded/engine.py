@@ -7,17 +7,16 @@ from typing import Any
 
 import torch
 
-from ..engine import Completion, Continuation, Generate, Request
+from ..engine import Completion, Continuation, Generate, Request, check_fit
 from ..model.adapter import Adapter
 from ..model.loading import default_pack_tokens
 from ..model.packing import Targets, score
 from ..model.shape import cache_bytes_per_token
 from .cache import unshared
 from .runners import choose_runner
-from .sampling import Decode, Row
+from .sampling import MAX_ROWS, Decode, Row
 from .weights import AdaptedWeights, free_memory, version_of
 
-_MAX_ROWS = 256
 _CPU_CACHE_BYTES = 1 << 29
 # New rows join once the batch has shrunk to this share, so that their prompts are computed together.
 _REFILL_SHARE = 0.75
@@ -50,11 +49,7 @@ class EmbeddedEngine:
 
         async def generate(request: Request) -> Completion:
             nonlocal resumed
-            if not (request.prompt and 0 < request.max_tokens <= self.context_length - len(request.prompt)):
-                raise ValueError(
-                    f"{len(request.prompt)} prompt tokens and {request.max_tokens} new ones "
-                    f"do not fit a context of {self.context_length}."
-                )
+            check_fit(len(request.prompt), request.max_tokens, self.context_length)
             row = Row(request, self._decode, resumed)
             resumed = True
             self._waiting.append(row)
@@ -136,13 +131,11 @@ class EmbeddedEngine:
             return
         first = (self._running or waiting)[0]
         self._switch(first.request.adapter)
-        # Every row reserves room for its longest outcome, so none is ever pre-empted.
-        prompts = sorted(list(row.request.prompt) for row in self._running)
-        reserved = sum(map(unshared, [[], *prompts], prompts)) + sum(row.request.max_tokens for row in self._running)
+        reserved = reserved_slots(self._running)
         previous: list[int] = []
         self._waiting = []
         for row in waiting:
-            if len(self._running) < _MAX_ROWS and _kind(row) == _kind(first):
+            if len(self._running) < MAX_ROWS and _kind(row) == _kind(first):
                 needed = row.request.max_tokens + unshared(previous, row.tokens)
                 if reserved + needed <= self._capacity:
                     reserved += needed
@@ -150,6 +143,12 @@ class EmbeddedEngine:
                     self._running.append(row)
                     continue
             self._waiting.append(row)
+
+
+def reserved_slots(rows: Sequence[Row]) -> int:
+    """Every row reserves room for its longest outcome, so none is ever pre-empted."""
+    prompts = sorted(list(row.request.prompt) for row in rows)
+    return sum(map(unshared, [[], *prompts], prompts)) + sum(row.request.max_tokens for row in rows)
 
 
 def _kind(row: Row) -> tuple[str, float]:

@@ -4,8 +4,8 @@ import asyncio
 import json
 import os
 import secrets
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -71,15 +71,26 @@ class Client:
 
     async def complete(self, fields: Mapping[str, Any], adapter: Path | None) -> dict[str, Any]:
         """The one choice of a completion. `adapter` is a folder whose contents never change."""
-        model = await self.load(adapter) if adapter else self.model
-        try:
+        async with self._model_of(adapter) as model:
             return (await self._call("POST", "/v1/completions", {"model": model, **fields}))["choices"][0]
-        except Refused as error:
-            if adapter and error.status == 404:  # The server was restarted between two requests.
-                if self._adapters.get(adapter) == model:
-                    del self._adapters[adapter]
-                raise Interrupted(str(error)) from None
-            raise
+
+    async def stream(self, fields: Mapping[str, Any], adapter: Path | None) -> AsyncGenerator[dict[str, Any], None]:
+        """That choice in parts. Closing the generator ends the server's work on it."""
+        async with (
+            self._model_of(adapter) as model,
+            self._request("POST", "/v1/completions", {"model": model, **fields, "stream": True}) as response,
+        ):
+            # The first event repeats the prompt, and may be longer than a line that aiohttp reads.
+            unfinished = b""
+            async for data in response.content.iter_any():
+                *lines, unfinished = (unfinished + data).split(b"\n")
+                for line in lines:
+                    if line.startswith(b"data: {"):
+                        event = json.loads(line.removeprefix(b"data: "))
+                        if "error" in event:
+                            raise ConnectionError(f"it broke off a completion: {str(event['error'])[:500]}")
+                        for choice in event["choices"]:
+                            yield choice
 
     async def load(self, adapter: Path) -> str:
         if adapter not in self._adapters:
@@ -104,20 +115,41 @@ class Client:
             await self._call("POST", "/sleep?level=1" if asleep else "/wake_up")
             self._asleep = asleep
 
+    @asynccontextmanager
+    async def _model_of(self, adapter: Path | None) -> AsyncIterator[str]:
+        model = await self.load(adapter) if adapter else self.model
+        try:
+            yield model
+        except Refused as error:
+            if adapter and error.status == 404:  # The server was restarted between two requests.
+                if self._adapters.get(adapter) == model:
+                    del self._adapters[adapter]
+                raise Interrupted(str(error)) from None
+            raise
+
     async def _call(self, method: str, path: str, body: Mapping[str, Any] | None = None) -> Any:
+        async with self._request(method, path, body) as response:
+            text = await response.text(errors="replace")
+        return json.loads(text) if response.content_type == "application/json" else text
+
+    @asynccontextmanager
+    async def _request(
+        self, method: str, path: str, body: Mapping[str, Any] | None
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
         self.requests += 1
         try:
             async with self._slots:
                 if self._http.closed:
                     raise ConnectionError("it stopped answering")
                 async with self._http.request(method, self._url + path, json=body, allow_redirects=False) as response:
+                    if response.status == 200:
+                        yield response
+                        return
                     status, text = response.status, await response.text(errors="replace")
         except _CLIENT_ERRORS as error:
             raise Interrupted(f"{self.name} cannot be reached: {error}") from None
         finally:
             self.requests -= 1
-        if status == 200:
-            return json.loads(text) if response.content_type == "application/json" else text
         with suppress(ValueError, LookupError, TypeError):
             text = json.loads(text)["error"]["message"]
         message = f"{self.name} answered {path} with status {status}: {text[:500]}"

@@ -7,17 +7,17 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterat
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
-from ..engine import Completion, Continuation, Generate, Request
+from ..engine import Completion, Continuation, Generate, Request, check_fit
 from ..model.adapter import Adapter
 from ..model.loading import ModelSource
 from . import sampling
 from .adapters import AdapterFiles
 from .checks import ServerCheck
-from .client import REQUESTS_AT_ONCE
+from .client import REQUESTS_AT_ONCE, Client
 from .config import VllmSettings, find_interpreter
 from .launch import Launch, device_groups
 from .layers import Layers
@@ -56,9 +56,12 @@ class VllmEngine:
 
         async def generate(request: Request) -> Completion:
             nonlocal opening
-            self._check_fit(len(request.prompt), request.max_tokens)
+            check_fit(len(request.prompt), request.max_tokens, self.context_length)
             if opening is None:
                 opening = hash(tuple(request.prompt))
+            if request.on_tokens:
+                stream = sampling.Stream(request, self._decode)
+                return await self._run(opening, request.adapter, stream.sample, Client.stream)
             job = partial(sampling.sample, request=request, decode=self._decode)
             return await self._run(opening, request.adapter, job)
 
@@ -67,7 +70,7 @@ class VllmEngine:
     async def score(self, continuations: Sequence[Continuation], adapter: Adapter | None) -> list[list[float]]:
         for item in continuations:
             if item.tokens:
-                self._check_fit(len(item.context), len(item.tokens))
+                check_fit(len(item.context), len(item.tokens), self.context_length)
         return await all_or_none(
             self._run(hash(tuple(item.context)), adapter, partial(sampling.score, continuation=item))
             for item in continuations
@@ -87,17 +90,15 @@ class VllmEngine:
             await self._pool.set_asleep(True)
             yield
 
-    def _check_fit(self, prompt: int, new: int) -> None:
-        if not (prompt and 0 < new <= self.context_length - prompt):
-            raise ValueError(
-                f"{prompt} prompt tokens and {new} new ones do not fit a context of {self.context_length}."
-            )
-
     async def _run(
-        self, opening: Hashable, adapter: Adapter | None, job: Callable[[sampling.Complete], Awaitable[T]]
+        self,
+        opening: Hashable,
+        adapter: Adapter | None,
+        job: Callable[[Any], Awaitable[T]],
+        call: Callable[..., Any] = Client.complete,
     ) -> T:
         async with self._awake(), self._adapters.use(adapter or self._base) as path:
-            return await self._pool.run((opening, path), lambda client: job(partial(client.complete, adapter=path)))
+            return await self._pool.run((opening, path), lambda client: job(partial(call, client, adapter=path)))
 
     @asynccontextmanager
     async def _awake(self) -> AsyncIterator[None]:

@@ -1,18 +1,18 @@
 """Our requests as vLLM's completion fields, and its answers by the rules of `Completion`."""
 
 from bisect import bisect_left
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
+from contextlib import aclosing
 from typing import Any
 
 from ...verifiers.base import InputError, derive_seed
-from ..engine import Completion, Continuation, Request
+from ..engine import HIGHEST_TEMPERATURE, LOWEST_TEMPERATURE, Completion, Continuation, Request
 from .errors import Interrupted
 
 Decode = Callable[[list[int]], str]
 Complete = Callable[[Mapping[str, Any]], Awaitable[dict[str, Any]]]
+Parts = Callable[[Mapping[str, Any]], AsyncGenerator[dict[str, Any], None]]
 
-# vLLM refuses a higher temperature, and raises a lower one without telling the client.
-_LOWEST_TEMPERATURE, _HIGHEST_TEMPERATURE = 0.01, 2
 _MAX_STOP_TEXTS, _MAX_STOP_IDS = 4, 128
 
 # A setting left out would be taken from the server, or from the model's generation_config.
@@ -40,29 +40,74 @@ PLAIN_FIELDS = {
 
 async def sample(complete: Complete, request: Request, decode: Decode) -> Completion:
     """The server's stopping only saves work: we cut what goes past our own stop, and go on if it stops sooner."""
-    if request.temperature and not _LOWEST_TEMPERATURE <= request.temperature <= _HIGHEST_TEMPERATURE:
-        raise InputError(
-            f"vLLM cannot sample at temperature {request.temperature}. "
-            f"Use 0, or {_LOWEST_TEMPERATURE} to {_HIGHEST_TEMPERATURE}."
-        )
     tokens: list[int] = []
     logprobs: list[float] = []
     while len(tokens) < request.max_tokens:
-        fields = {
-            "prompt": [*request.prompt, *tokens],
-            "max_tokens": request.max_tokens - len(tokens),
-            "temperature": request.temperature,
-            # Any integer becomes one that vLLM takes; to it, -1 means no seed.
-            "seed": derive_seed(request.seed, len(tokens)),
-            "stop_token_ids": sorted(request.stop_ids)[:_MAX_STOP_IDS],
-            "stop": request.stop_texts[:_MAX_STOP_TEXTS],
-        }
-        choice = await _finished(complete, fields)
+        choice = await _finished(complete, _fields(request, tokens))
         tokens += choice["token_ids"]
-        logprobs += choice["logprobs"]["token_logprobs"][: len(choice["token_ids"])]
+        logprobs += _logprobs(choice)
         if stopped := _cut_at_stop(request, tokens, logprobs, decode):
             return stopped
     return Completion(tokens, logprobs, "length")
+
+
+class Stream:
+    """A request whose caller hears each token, so that after an interruption it must go on from the last one."""
+
+    def __init__(self, request: Request, decode: Decode) -> None:
+        self._request = request
+        self._decode = decode
+        self._tokens: list[int] = []
+        self._logprobs: list[float] = []
+        # No token is shorter than a byte.
+        self._stop_window = max((len(text.encode()) for text in request.stop_texts), default=0)
+
+    async def sample(self, stream: Parts) -> Completion:
+        while True:
+            before, finish = len(self._tokens), None
+            async with aclosing(stream({**PLAIN_FIELDS, **_fields(self._request, self._tokens)})) as parts:
+                async for part in parts:
+                    if part["token_ids"] and (completion := self._take(part)):
+                        return completion
+                    finish = part["finish_reason"]
+            _require_finished(finish, self._tokens[before:])
+
+    def _take(self, part: Mapping[str, Any]) -> Completion | None:
+        request, tokens, logprobs = self._request, self._tokens, self._logprobs
+        heard = len(tokens)
+        tokens += part["token_ids"]
+        logprobs += _logprobs(part)
+        start = max(heard - self._stop_window, 0)
+        if stopped := _cut_at_stop(request, tokens[start:], logprobs[start:], self._decode):
+            tokens[start:], logprobs[start:] = stopped.tokens, stopped.logprobs
+        if request.on_tokens:
+            request.on_tokens(tokens[heard:])
+        if stopped or len(tokens) >= request.max_tokens:
+            return Completion(tokens, logprobs, stopped.finish if stopped else "length")
+        return None
+
+
+def _fields(request: Request, sampled: Sequence[int]) -> dict[str, Any]:
+    """For the rest of the request."""
+    if request.temperature and not LOWEST_TEMPERATURE <= request.temperature <= HIGHEST_TEMPERATURE:
+        raise InputError(
+            f"vLLM cannot sample at temperature {request.temperature}. "
+            f"Use 0, or {LOWEST_TEMPERATURE} to {HIGHEST_TEMPERATURE}."
+        )
+    return {
+        "prompt": [*request.prompt, *sampled],
+        "max_tokens": request.max_tokens - len(sampled),
+        "temperature": request.temperature,
+        "top_p": request.top_p,
+        # Any integer becomes one that vLLM takes; to it, -1 means no seed.
+        "seed": derive_seed(request.seed, len(sampled)),
+        "stop_token_ids": sorted(request.stop_ids)[:_MAX_STOP_IDS],
+        "stop": request.stop_texts[:_MAX_STOP_TEXTS],
+    }
+
+
+def _logprobs(choice: Mapping[str, Any]) -> list[float]:
+    return choice["logprobs"]["token_logprobs"][: len(choice["token_ids"])]
 
 
 def _cut_at_stop(request: Request, tokens: list[int], logprobs: list[float], decode: Decode) -> Completion | None:
@@ -105,6 +150,10 @@ def _next_logprobs(choice: Mapping[str, Any], tokens: Sequence[int]) -> list[flo
 
 async def _finished(complete: Complete, fields: Mapping[str, Any]) -> dict[str, Any]:
     choice = await complete({**PLAIN_FIELDS, **fields})
-    if choice["finish_reason"] not in ("stop", "length") or not choice["token_ids"]:
-        raise Interrupted(f"vLLM ended a request early ({choice['finish_reason']}).")
+    _require_finished(choice["finish_reason"], choice["token_ids"])
     return choice
+
+
+def _require_finished(reason: str | None, tokens: Sequence[int]) -> None:
+    if reason not in ("stop", "length") or not tokens:
+        raise Interrupted(f"vLLM ended a request early ({reason}).")

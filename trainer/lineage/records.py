@@ -102,8 +102,8 @@ class ExportRecord(BaseModel):
     agent: dict[str, Any]
     tools: list[dict[str, Any]]
     """As an OpenAI client sends them."""
-    columns: dict[str, Any]
-    """What the agent's templates need beside the question, where it can be given away."""
+    generated_tasks: str | None
+    """Where the run's tasks and database are weightloop's own, and so can be made again."""
     training: str | None
     evidence: Evidence | None
     sign_off: SignOff | None

@@ -80,7 +80,7 @@ def _require_fit(checkpoint: Checkpoint, reason: str | None) -> None:
         raise InputError(f"{findings}\nA rejected checkpoint cannot be promoted.")
     if evidence.decision == "accepted":
         return
-    if not evidence.probes or not all(probe.passed or probe.status == "uninformative" for probe in evidence.probes):
+    if not evidence.probes or not all(probe.clears for probe in evidence.probes):
         raise InputError(f"{findings}\nIts probes do not show it to be harmless, so it cannot be promoted.")
     if not reason:
         raise InputError(f"{findings}\nIt did no harm, and its gain is unproven. To promote it, say why with --reason.")

@@ -1,0 +1,1 @@
+"""Putting a checkpoint to use: serving it, asking it, and exporting it."""
