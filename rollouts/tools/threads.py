@@ -1,18 +1,41 @@
-"""Runs the user's code beside the event loop, on threads that a hang cannot keep the process alive through."""
+"""Runs the user's code beside the event loop, on threads that are not waited for at exit."""
 
 import asyncio
+import ctypes
 import inspect
 import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import Any
 
-_Jobs = SimpleQueue[Callable[[], None] | None]
+from ...verifiers.background import in_thread
 
 
 class UserCodeError(Exception):
     """The user's code raised what is this error's cause."""
+
+
+class _Worker(threading.Thread):
+    def __init__(self) -> None:
+        super().__init__(daemon=True)
+        self.jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self.start()
+
+    def run(self) -> None:
+        for job in iter(self.jobs.get, None):
+            job()
+
+    def interrupt(self) -> None:
+        """A loop left spinning would slow every step of the engine, by holding the interpreter's lock."""
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self.ident or 0), ctypes.py_object(SystemExit))
+
+
+class _UnjoinedExecutor(ThreadPoolExecutor):
+    """For a coroutine's `asyncio.to_thread`, whose usual threads are waited for at exit."""
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return in_thread(lambda: fn(*args, **kwargs))
 
 
 class UserThreads:
@@ -21,7 +44,7 @@ class UserThreads:
     def __init__(self, count: int, seconds: float) -> None:
         self._seconds = seconds
         self._slots = asyncio.Semaphore(count)
-        self._idle: list[_Jobs] = []
+        self._idle: list[_Worker] = []
         self._loop: asyncio.AbstractEventLoop | None = None
         self._closed = False
 
@@ -37,7 +60,7 @@ class UserThreads:
     def close(self) -> None:
         self._closed = True
         while self._idle:
-            self._idle.pop().put(None)
+            self._idle.pop().jobs.put(None)
         if self._loop:
             self._loop.call_soon_threadsafe(self._loop.stop)
 
@@ -51,15 +74,17 @@ class UserThreads:
             except BaseException as error:
                 outcome.set_exception(_wrapped(error))
 
-        jobs = self._idle.pop() if self._idle else _start_thread()
-        jobs.put(job)
+        worker = self._idle.pop() if self._idle else _Worker()
+        worker.jobs.put(job)
         try:
             return await self._within_time(name, outcome)
         finally:
-            if outcome.done() and not self._closed:
-                self._idle.append(jobs)
+            if hung := not outcome.done():
+                worker.interrupt()
+            if hung or self._closed:
+                worker.jobs.put(None)
             else:
-                jobs.put(None)  # A thread cannot be killed, so it is left to end by itself.
+                self._idle.append(worker)
             self._slots.release()
 
     async def _on_loop(self, name: str, function: Callable[[], Awaitable[Any]]) -> Any:
@@ -71,6 +96,7 @@ class UserThreads:
 
         if self._loop is None:
             self._loop = asyncio.new_event_loop()
+            self._loop.set_default_executor(_UnjoinedExecutor())
             threading.Thread(target=_run_loop, args=[self._loop], daemon=True).start()
         return await self._within_time(name, asyncio.run_coroutine_threadsafe(job(), self._loop))
 
@@ -87,16 +113,6 @@ def _wrapped(error: BaseException) -> UserCodeError:
     wrapped = UserCodeError(f"{type(error).__name__}: {error}")
     wrapped.__cause__ = error
     return wrapped
-
-
-def _start_thread() -> _Jobs:
-    def work() -> None:
-        for job in iter(jobs.get, None):
-            job()
-
-    jobs: _Jobs = SimpleQueue()
-    threading.Thread(target=work, daemon=True).start()
-    return jobs
 
 
 def _run_loop(loop: asyncio.AbstractEventLoop) -> None:

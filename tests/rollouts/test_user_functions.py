@@ -122,24 +122,30 @@ def test_a_hang_is_an_error_and_not_a_zero(named):
     assert "fail_later did not return within 0.05 s" in result.verdict.reason
 
 
-def test_a_hang_cannot_block_exit(named):
-    program = f"""
-import asyncio
+def test_no_hang_blocks_later_calls_or_the_exit():
+    program = """
+import asyncio, threading, time
 from weightloop.rollouts.tools.threads import UserThreads
-from weightloop.verifiers.user_code import load_object
+
+def spin():
+    spin.thread = threading.current_thread()
+    while True: pass
+
+async def hand_off(): await asyncio.to_thread(time.sleep, 999)
+async def block(): time.sleep(999)
 
 async def main():
-    threads = UserThreads(1, 0.1)
-    hangs = (threads.call("f", load_object(f), {{"code": "time.sleep(999)"}}) for f in {named("fail", "fail_later")})
-    print(*(type(error).__name__ for error in await asyncio.gather(*hangs, return_exceptions=True)))
+    threads = UserThreads(1, 0.3)
+    hangs = (threads.call("f", function, {}) for function in (lambda: time.sleep(999), spin, hand_off, block))
+    print(*{type(error).__name__ for error in await asyncio.gather(*hangs, return_exceptions=True)})
     threads._seconds = 60
-    print(await threads.call("f", lambda: "goes on", {{}}))
+    print(await threads.call("f", lambda: spin.thread.join(30) or not spin.thread.is_alive(), {}))
     threads.close()
 
 asyncio.run(main())
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
-    assert (done.stdout, done.stderr, done.returncode) == ("TimeoutError TimeoutError\ngoes on\n", "", 0)
+    assert (done.stdout, done.stderr, done.returncode) == ("TimeoutError\nTrue\n", "", 0)
 
 
 @pytest.mark.parametrize(
