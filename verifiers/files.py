@@ -45,12 +45,15 @@ def load_completions(config: TasksConfig, graded_by: str | None = None) -> list[
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Rows hold no cycles, and searching millions of them for some takes a third of the time."""
+    """Rows hold no cycles, and searching millions of them for some is slow."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
+        if not gc.get_freeze_count():  # This pair counts them as old without a search.
+            gc.freeze()
+            gc.unfreeze()
         if was_enabled:
             gc.enable()
 

@@ -4,6 +4,8 @@ import functools
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 
 from .base import InputError, derive_seed, digest
@@ -22,14 +24,15 @@ class Splits:
 def split_tasks(tasks: Iterable[Task], config: TasksConfig) -> Splits:
     """A group's split depends on that group alone, so sizes only approach the shares, and a split can be empty."""
     splits = Splits([], [], [])
-    for task in sorted(tasks, key=lambda task: (task.group, task.id)):
-        position = derive_seed("split", task.group) / 2**63
+    by_group = attrgetter("group")
+    for group, members in groupby(sorted(sorted(tasks, key=attrgetter("id")), key=by_group), by_group):
+        position = derive_seed("split", group) / 2**63
         if position < config.test_share:
-            splits.test.append(task)
+            splits.test.extend(members)
         elif position < config.test_share + config.gate_share:
-            splits.gate.append(task)
+            splits.gate.extend(members)
         else:
-            splits.train.append(task)
+            splits.train.extend(members)
     return splits
 
 

@@ -120,6 +120,11 @@ def test_any_text_survives_a_table(load, pairs, delimiter):
     assert [(task.messages[0]["content"], task.reference) for task in tasks] == pairs
 
 
+def test_values_that_look_like_column_names_do_not_make_a_header(load):
+    tasks = load("kinds.csv", "question,kind,topic\nWhy?,fact,art\nHow?,problem,sql\nWhen?,fact,art\n")
+    assert [task.messages[0]["content"] for task in tasks] == ["Why?", "How?", "When?"]
+
+
 def test_cells_hold_lists_as_json_and_keep_their_indentation(load):
     messages, tests = [{"role": "user", "content": "Write f."}], ["assert f() == 1"]
     text = table([(json.dumps(messages), json.dumps(tests), "    return 1")], ("prompt", "Tests", "completion"))

@@ -81,12 +81,15 @@ def _find_header(head: str, columns: Collection[str]) -> _Header | None:
     """Of the first rows, under each separator, the one with most known names."""
     candidates = []
     for delimiter in _DELIMITERS:
-        below_data = False
+        widest, widest_named = 0, 0
         for line, cells in islice(_parse(None, io.StringIO(head), delimiter), _HEAD_ROWS):
             known = len({cell.strip(' "').strip().casefold() for cell in cells}.intersection(columns))
-            # Below a row of several cells, one known word is more likely a value than a name.
-            candidates.append(_Header(delimiter, line, cells, known if known > 1 or not below_data else 0))
-            below_data |= sum(bool(cell.strip()) for cell in cells) > 1
+            width = sum(bool(cell.strip()) for cell in cells)
+            # Known words are values, not names, below what could be a header, or alone below several cells.
+            if width <= widest_named or (known == 1 and widest > 1):
+                known = 0
+            candidates.append(_Header(delimiter, line, cells, known))
+            widest, widest_named = max(widest, width), max(widest_named, width if known else 0)
     return max(candidates, key=_likelihood, default=None)
 
 

@@ -53,9 +53,9 @@ def _labelled(row: Row, key: str, choices: Any) -> tuple[list[str], list[str]]:
         case list() if all(isinstance(choice, dict) for choice in choices):
             labels, options = [choice.get("label") for choice in choices], [choice.get("text") for choice in choices]
         case _:
-            labels, options = list(LETTERS), choices
+            labels, options = None, choices
     texts = [text.strip() for text in row.texts(key, options)]
-    return [label.strip().casefold() for label in row.texts(key, labels)][: len(texts)], texts
+    return [str(label).strip().casefold() for label in labels or LETTERS[: len(texts)]], texts
 
 
 def _readings(answer: str, labels: list[str], options: list[str]) -> dict[str, int]:
@@ -64,8 +64,7 @@ def _readings(answer: str, labels: list[str], options: list[str]) -> dict[str, i
         readings["label"] = labels.index(label)
     if answer in options:
         readings["text"] = options.index(answer)
-    for first in (0, 1):
-        numbers = [str(first + index) for index in range(len(options))]
-        if answer in numbers:
-            readings[f"counted from {first}"] = numbers.index(answer)
+    if answer.isdecimal() and len(answer) <= 2:
+        indices = {f"counted from {first}": int(answer) - first for first in (0, 1)}
+        readings |= {way: index for way, index in indices.items() if 0 <= index < len(options)}
     return readings

@@ -13,6 +13,8 @@ from ..formats.limits import Record
 from ..task import Message
 from ..text import excerpt
 
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+
 
 class Row:
     """Hands out a record's columns, whatever their letter case, and gathers what a layout makes of them."""
@@ -132,12 +134,10 @@ def _folded(keys: tuple[str, ...]) -> Mapping[str, str]:
 
 def _plain(value: Any) -> Any:
     """As JSON would hold it: Arrow also has dates, decimals and bytes."""
-    if value is None or isinstance(value, str | int | float):
-        return value
     if isinstance(value, dict):
-        return {key: _plain(part) for key, part in value.items()}
+        return {key: part if type(part) in _SCALARS else _plain(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(part) for part in value]
+        return [part if type(part) in _SCALARS else _plain(part) for part in value]
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     return format(value, "f") if isinstance(value, Decimal) else str(value)
