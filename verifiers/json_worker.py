@@ -12,7 +12,7 @@ from jsonschema.exceptions import best_match
 from jsonschema_specifications import REGISTRY
 from referencing import Resource
 from referencing.exceptions import Unresolvable
-from referencing.jsonschema import DRAFT202012
+from referencing.jsonschema import specification_with
 
 from .base import InputError
 from .json_text import read_json
@@ -31,7 +31,10 @@ def misfit(schema: str, text: str | None) -> str | None:
         raise InputError("the schema is nested too deeply, or refers to itself without end") from None
     except Unresolvable as error:
         raise InputError(f"the schema's $ref “{error.ref}” is not within it. Nothing is fetched: copy it in.") from None
-    return None if error is None else f"at {excerpt(error.json_path)}, {excerpt(error.message, 200)}"
+    if error is None:
+        return None
+    place = error.json_path.encode(errors="replace").decode()  # a key can spell half a character
+    return f"at {excerpt(place)}, {excerpt(error.message, 200)}"
 
 
 @functools.lru_cache(maxsize=256)
@@ -45,8 +48,7 @@ def _validator(text: str) -> Any:
         raise InputError(f"the schema is not valid: at {error.json_path}, {excerpt(error.message, 200)}") from None
     except ValueError as error:
         raise InputError(f"the schema is not JSON: {error}") from None
-    resource = Resource.from_contents(schema, DRAFT202012) if draft is not Draft202012Validator else None
-    resource = resource or DRAFT202012.create_resource(schema)
+    resource = specification_with(draft.META_SCHEMA["$schema"]).create_resource(schema)
     _resolve_all(resource, REGISTRY.resolver_with_root(resource))
     # Given a registry, jsonschema looks nowhere else.
     exact = validators.extend(draft, {"multipleOf": _multiple_of})

@@ -3,8 +3,8 @@
 import re
 
 from .config import VerifierConfig
-from .math_numbers import THOUSANDS_COMMA, plain_number
-from .math_question import asks_for, has_other_numbers, restates
+from .math_numbers import THOUSANDS_COMMA, UNEQUAL, plain_number
+from .math_question import asks_for, has_other_numbers, repeated_formulas
 from .math_text import final_answers
 from .task import Task, Verdict
 from .text import NO_REFERENCE, UNFINISHED_THINKING, after_thinking, excerpt
@@ -93,7 +93,10 @@ class MathVerifier:
         # A number may be the question's own, as in "which is larger", unless the task is to rewrite it.
         if fault or (given and (given.value.denominator == 1 or has_other_numbers(question, answer))):
             return fault
-        return "only restates the question" if restates(question, gold, answer) else None
+        for formula in repeated_formulas(question, gold, answer):
+            if await self._workers.call(gold, formula, seconds=self._timeout) != UNEQUAL:
+                return "only restates the question"
+        return None
 
 
 def _question(task: Task) -> str:

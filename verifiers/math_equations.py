@@ -17,7 +17,7 @@ def items(node: Any) -> list[Any]:
 
 def sides(node: Any) -> list[Any]:
     """Those of `a = b = c`, with a lone name first. What is no equation is its own only side."""
-    links = list(getattr(node, "_unsorted_args", node.args)) if isinstance(node, sympy.And) else [node]
+    links: Any = getattr(node, "_unsorted_args", node.args) if isinstance(node, sympy.And) else [node]
     if not all(isinstance(link, sympy.Eq) for link in links):
         return [node]
     found = [links[0].lhs, *(link.rhs for link in links)]

@@ -76,7 +76,8 @@ def _steps_in_product(factors: list[Any]) -> int:
     merged = [factor for factor in Mul.make_args(Mul(*others)) if not factor.is_Number]
     sums = [factor for factor in others if factor.is_Add and factor.is_number]
     undone = len(above) > 1 or len(below) > 1 or len(sums) > 1 or len(merged) < len(others)
-    return undone + sum(map(_steps_in_tree, others))
+    is_reciprocal = any(factor.is_Pow and factor.exp == -1 for factor in factors)
+    return (undone or (1 in factors and not is_reciprocal)) + sum(map(_steps_in_tree, others))
 
 
 def _works_out(constant: Any) -> bool:

@@ -81,6 +81,15 @@ def test_a_schema_alone(grade, schema):
     assert "at $.n, True is not of type 'integer'" in grade("", '{"n": true}', schema).reason
 
 
+def test_a_schema_may_name_an_earlier_draft(grade):
+    schema = {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "items": [{"$ref": "#/definitions/count"}],
+        "definitions": {"count": {"type": "integer"}},
+    }
+    assert [grade("", answer, schema).score for answer in ('[1, "a"]', '["a"]')] == [1, 0]
+
+
 def test_the_configs_schema_may_be_a_file(tmp_path):
     config, task = VerifierConfig(kind="json", json_schema=str(tmp_path / "schema.json")), Task("id", "group", [], "")
     with pytest.raises(InputError, match=r"schema\.json: cannot be read"):

@@ -166,6 +166,8 @@ def test_an_answer_is_finished_and_its_equations_hold(grade, reference, right, w
     ("question", "reference", "right", "wrong"),
     [
         (r"Simplify $\sqrt{52}$.", r"2\sqrt{13}", r"\sqrt{13} \cdot 2", r"\sqrt{52}"),
+        (r"Simplify $\sqrt{52}$.", r"2\sqrt{13}", r"x = 2 \sqrt{13}", r"\frac{2\sqrt{52.0}^1}{2}"),
+        ("Double $x + 1$.", "2x + 2", "2(x + 1)", r"1 \cdot (2x + 2)"),
         ("Factor $x^2 + 2x + 1$.", "(x+1)^2", "(1 + x)^2", "1 + 2x + x^2"),
         ("Expand (x+1)(x+2).", "x^2+3x+2", "2 + 3x + x^2", "y = (x+2)(x+1)"),
         ("Write 3/8 as a decimal.", "0.375", ".375", r"\frac{3}{8}"),

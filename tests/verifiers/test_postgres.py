@@ -85,6 +85,7 @@ def grade(url, gold, answer, **options):
         ("SELECT 12345678901234567890.0", "SELECT 12345678901234567891", 0),
         ("SELECT 'NaN'::numeric, 'Infinity'::numeric", "SELECT 'NaN'::float8, 'Infinity'::float8", 1),
         ("SELECT 1e400", "SELECT 2e400", 0),
+        ("SELECT '?'", """SELECT '"\\ud800"'::json""", 1),
         ("SELECT true", "SELECT 1", 0),
         ("SELECT 'a'::char(3)", "SELECT lower('A'::citext)", 1),
         ("SELECT added FROM item", "SELECT added::timestamp FROM item", 1),
@@ -213,6 +214,13 @@ def test_answers_submitted_together_from_threads_all_pass(url):
     with ThreadPoolExecutor(50) as threads:
         verdicts = threads.map(lambda _: asyncio.run(verifier(task_on(url), COUNT)), range(200))
     assert [verdict.score for verdict in verdicts] == [1] * 200
+
+
+def test_row_security_never_hides_rows_from_a_superusers_task(url, owner):
+    owner.execute("CREATE TABLE sales.guarded AS SELECT 1 AS n; ALTER TABLE sales.guarded ENABLE ROW LEVEL SECURITY")
+    verdict = grade(url, "SELECT count(*) FROM sales.guarded", "SELECT count(*) FROM sales.guarded")
+    owner.execute("DROP TABLE sales.guarded")
+    assert verdict.status == "error" and "row-level security" in verdict.reason
 
 
 def test_another_sessions_lock_is_an_error(url, owner):

@@ -41,14 +41,15 @@ def adapters() -> AdaptersMap:
 def plain(value: object) -> object:
     """An array or a JSON document becomes JSON text, with its keys sorted."""
     if isinstance(value, bool | list | dict):
-        return json.dumps(_within_json(value), sort_keys=True, ensure_ascii=False, default=bytes.hex)
-    if isinstance(value, Decimal | float):
-        if math.isnan(value):
-            return "NaN"
-        whole = isinstance(value, Decimal) and math.isfinite(value) and value == value.to_integral_value()
-        if isinstance(value, Decimal) and value.is_finite() and math.isinf(value):
-            return str(value)
-        return int(value) if whole else float(value)
+        value = json.dumps(_within_json(value), sort_keys=True, ensure_ascii=False, default=bytes.hex)
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()  # JSON can spell half a character, which no tokenizer takes
+    if isinstance(value, Decimal | float) and math.isnan(value):
+        return "NaN"  # as a number, it would not equal itself
+    if isinstance(value, Decimal) and value.is_finite() and math.isinf(value):
+        return str(value)
+    if isinstance(value, Decimal):
+        return int(value) if value.is_finite() and value == value.to_integral_value() else float(value)
     return value
 
 
