@@ -121,8 +121,8 @@ def _no_references(task: Task, out: Path) -> str:
 def _tasks_section(config: TasksConfig, out: Path) -> str:
     values = config.model_dump(mode="json", exclude_defaults=True, exclude_none=True)
     for key in values.keys() & {"path", "database", "databases"}:
-        if not (is_url(values[key]) or is_named(values[key])):
-            values[key] = os.path.relpath(Path(values[key]).expanduser(), out.absolute().parent.resolve())
+        if not (is_url(values[key]) or is_named(values[key]) or values[key].startswith(("/", "~"))):
+            values[key] = os.path.relpath(values[key], out.absolute().parent.resolve())
     ordered = {"path": values.pop("path")} | values
     return "\n".join(f"  {key}: {_quoted(value)}" for key, value in ordered.items())
 

@@ -13,7 +13,9 @@ def read_choices(row: Row, key: str, choices: Any) -> None:
     """The reference stays as written until `settle_letters` has seen every row."""
     labels, options = _labelled(row, key, choices)
     if not 2 <= len(options) <= len(LETTERS):
-        raise row.error(f'`{key}` has {len(options)} options. Give 2 to {len(LETTERS)}, such as ["red", "blue"].')
+        raise row.error(
+            f'`{key}` is {excerpt(str(choices))}. Give 2 to {len(LETTERS)} options, such as ["red", "blue"].'
+        )
     row.kind, row.checks, row.columns["choices"] = "choice", ("choices",), options
     if row.messages:
         question = row.messages[-1]["content"]
@@ -33,7 +35,11 @@ def read_choices(row: Row, key: str, choices: Any) -> None:
 def settle_letters(rows: Sequence[Row]) -> None:
     """`1` may be the first option, the second, or one that reads "1". Only a way that fits the whole file counts."""
     answered = [(row, row.readings) for row in rows if row.readings]
-    common = set.intersection(*(set(readings) for _, readings in answered)) if answered else set()
+    if not answered:
+        return
+    if bare := next((row for row in rows if not row.checks and re.fullmatch("[A-Z]", row.reference)), None):
+        raise bare.error("the answer is a letter, but the row has no `choices`. Fill them in or remove the row.")
+    common = set.intersection(*(set(readings) for _, readings in answered))
     for row, readings in answered:
         fitting = {way: index for way, index in readings.items() if way in common} or readings
         indices = {fitting["label"]} if "label" in fitting else set(fitting.values())

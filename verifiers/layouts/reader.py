@@ -1,6 +1,5 @@
 """Reads one source: picks each row's layout, then checks what only the whole file can show."""
 
-import re
 from collections.abc import Callable
 
 from ..base import InputError
@@ -11,6 +10,7 @@ from . import chat, code, published
 from .choices import read_choices, settle_letters
 from .databases import Databases
 from .row import Row
+from .spreadsheet import require_no_leftovers
 
 PROMPT_COLUMNS = ("prompt", "question", "problem", "messages")
 _ANSWER_COLUMNS = ("answer", "answerkey", "reference", "ground_truth", "solution")
@@ -28,7 +28,6 @@ _OTHER_COLUMNS = (
     "test_list",
     "code",
 )
-_SPREADSHEET_ERROR = re.compile(r"#(?:N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!)")
 _TYPED_COLUMNS = frozenset(
     {"tests", "test_list", "cases", "choices", "answerkey", "aliases", "documents", "json_schema", "context"}
 )
@@ -91,6 +90,8 @@ class SourceReader:
             code.mbpp(row)
         else:
             self._fill_plainly(row, needs_prompt)
+        if row.format == "csv":
+            require_no_leftovers(row)
         if row.database_name and not row.kind:
             row.kind = "sql"
         if (source.group_column or "group" in keys) and (key := row.find(source.group_column or "group")):
@@ -132,8 +133,6 @@ class SourceReader:
             published.verl(row, key)
         elif key := row.find(*names):
             row.answer_key, row.reference = key, published.as_reference(row, key, row.take(key))
-            if row.format == "csv" and _SPREADSHEET_ERROR.fullmatch(row.reference):
-                raise row.error(f"`{key}` is {row.reference}, a spreadsheet's error. Correct the formula.")
         elif named or "answer" in row.keys:
             return
         elif reply is not None:
