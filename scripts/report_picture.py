@@ -28,11 +28,12 @@ def main() -> None:
         browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-lcd-text"])
         page = browser.new_page(viewport={"width": WIDTH, "height": 800}, color_scheme="light")
         page.goto(Path(report.path).as_uri())
-        # Down to the end of the first row of curves, or of the notice that there are none.
-        last = page.locator("#curves .card").first.bounding_box()
+        # One row of curves leaves room for the first decision.
+        page.locator("figure:nth-child(n + 4)").evaluate_all("charts => charts.forEach(chart => chart.remove())")
+        last = page.locator("#decisions .card").first.bounding_box()
         assert last
         picture = page.screenshot(
-            full_page=True, clip={"x": 0, "y": 0, "width": WIDTH, "height": last["y"] + last["height"] + 12}
+            full_page=True, clip={"x": 0, "y": 0, "width": WIDTH, "height": last["y"] + last["height"] + 10}
         )
     if len(picture) > MOST_BYTES:
         parser.error(f"The picture takes {len(picture):,} bytes, and may take {MOST_BYTES:,}.")

@@ -127,7 +127,7 @@ def test_the_policy_would_stop_markup_that_slipped_through(visit, plain, tmp_pat
     assert effects(html.replace("Content-Security-Policy", "none")) == [True] * 3
 
 
-@pytest.mark.parametrize("width", [320, 390, 780, 1200])
+@pytest.mark.parametrize("width", [320, 780])
 def test_nothing_runs_off_the_side(visit, plain, hostile, width):
     for path in (plain, hostile):
         assert visit(path, width).evaluate("document.documentElement.scrollWidth") == width

@@ -9,7 +9,7 @@ from pathlib import Path
 from random import Random
 from typing import Any, Literal
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from ...rollouts.episode import Episode
 from ...verifiers.base import InputError
@@ -45,13 +45,13 @@ class StoredEpisode(Transcript):
     step_scores: list[float] | None = None
     step_reward: float | None = None
     token_charge: float | None = None
-    """With `step_reward`, None outside GRPO."""
+    """With `step_reward`, None outside GRPO and without a score."""
     shaping: float | None = None
-    rewards: dict[str, float | None] = {}
+    rewards: dict[str, float | None] = Field(default_factory=dict)
 
 
 class EpisodeFile:
-    """Opening it forgets a half-written line, and the steps after `rows`, which a resumed run is about to take again."""
+    """Opening it forgets a half-written line, and the steps after `rows`, which a resumed run will take again."""
 
     def __init__(self, run: Path, config: Config, stage_index: int, rows: int) -> None:
         self._config = config
@@ -88,7 +88,8 @@ class EpisodeFile:
                     self._size += file.write(line)
 
     def _stored(self, row: Mapping[str, Any], episode: Episode, attempt: int, attempts: int) -> StoredEpisode:
-        grpo, scores, is_grpo = self._config.grpo, step_scores(episode), row["kind"] == "grpo"
+        grpo, scores = self._config.grpo, step_scores(episode)
+        is_shaped = row["kind"] == "grpo" and episode.verdict.score is not None
         budget = Budget(grpo.token_target, self._config.agent.max_tokens, row.get("multiplier", 0.0))
         return StoredEpisode(
             question=_clip(str(episode.task.messages[-1]["content"])),
@@ -108,8 +109,8 @@ class EpisodeFile:
             ending=episode.ending,
             score=episode.verdict.score,
             step_scores=scores,
-            step_reward=grpo.step_reward * sum(scores) if is_grpo else None,
-            token_charge=budget.charge(episode) if is_grpo else None,
+            step_reward=grpo.step_reward * sum(scores) if is_shaped else None,
+            token_charge=budget.charge(episode) if is_shaped else None,
             shaping=episode.shaping,
             rewards=episode.rewards,
         )
