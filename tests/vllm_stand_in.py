@@ -4,6 +4,7 @@ It samples the token after the last, counting up. Run as a program, it takes vLL
 """
 
 import asyncio
+import contextlib
 import json
 import math
 import os
@@ -26,7 +27,7 @@ class StandIn:
         self.asleep = False
         self.running = 0
         self.mishaps = []
-        """For the next completions: a status to answer with, or "abort"."""
+        """For the next completions: a status to answer with, or "abort"; for a stream, also "error" or "cut"."""
         self.healthy = True
         self.holding, self.release = asyncio.Event(), asyncio.Event()
         self.port = 0
@@ -64,7 +65,7 @@ class StandIn:
             case "/v1/models":
                 return web.json_response({"data": [{"id": "served", "root": self.model, "max_model_len": 512}]})
             case "/v1/completions":
-                return await self._complete(body)
+                return await self._complete(request, body)
             case "/v1/load_lora_adapter" if self.lora:
                 self.adapters[body["lora_name"]] = Path(body["lora_path"])
             case "/v1/unload_lora_adapter":
@@ -75,7 +76,7 @@ class StandIn:
                 return web.json_response({"detail": "Not Found"}, status=404)
         return web.Response(text="Success")
 
-    async def _complete(self, body):
+    async def _complete(self, request, body):
         adapter = self.adapters.get(body["model"])
         if adapter is None and body["model"] != "served":
             return web.json_response({"error": {"message": "The model does not exist."}}, status=404)
@@ -100,6 +101,8 @@ class StandIn:
 
         logprob = -2.0 if adapter and self.lora == "applied" else -1.0
         tokens = [prompt[-1] + 1 + index for index in range(min(body["max_tokens"], self.cap or 512))]
+        if body.get("stream"):
+            return await self._stream(request, prompt, tokens, logprob, mishap)
         choice = {
             "finish_reason": mishap or "length",
             "token_ids": tokens,
@@ -107,6 +110,31 @@ class StandIn:
             "logprobs": {"token_logprobs": [logprob] * len(tokens), "top_logprobs": [self._asked_for(body)]},
         }
         return web.json_response({"choices": [choice]})
+
+    async def _stream(self, request, prompt, tokens, logprob, mishap):
+        """Two tokens an event. A mishap comes after the first."""
+
+        async def send(event):
+            await response.write(f"data: {json.dumps(event)}\n\n".encode())
+
+        async def part(ids, finish=None, **more):
+            logprobs = {"token_logprobs": [logprob] * len(ids)}
+            await send({"choices": [{"token_ids": ids, "logprobs": logprobs, "finish_reason": finish, **more}]})
+
+        response = web.StreamResponse()
+        await response.prepare(request)
+        with contextlib.suppress(ConnectionError):
+            await part(tokens[:2], prompt_token_ids=prompt * 100_000 if len(prompt) == 1 else prompt)
+            if mishap == "cut":
+                request.transport.close()
+            elif mishap == "error":
+                await send({"error": {"message": "a mishap"}})
+            else:
+                for start in range(2, 0 if mishap else len(tokens), 2):
+                    await part(tokens[start : start + 2])
+                await part([], mishap or "length")
+            await response.write(b"data: [DONE]\n\n")
+        return response
 
     def _asked_for(self, body):
         processed = self.logprobs.startswith("processed")

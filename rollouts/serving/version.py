@@ -76,7 +76,7 @@ class Version:
 
     def client_tools(self, offered: Sequence[Function]) -> ClientTools:
         """Kept, since finding a template's tool format takes longer than the rest of a request's work."""
-        key = "\n".join(function.model_dump_json() for function in offered)
+        key = repr(offered)
         tools = self._tool_sets.pop(key, None) or ClientTools(self.agent.chat, offered, self.toolbox)
         self._tool_sets[key] = tools
         if len(self._tool_sets) > _CACHED_TOOL_SETS:

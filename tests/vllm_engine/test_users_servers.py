@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 from vllm_stand_in import HOLD, StandIn
-from vllm_support import generate_all, in_a_loop, open_engine
+from vllm_support import decoder, generate_all, in_a_loop, open_engine
 
 from weightloop.rollouts.engine import Completion, Continuation, Request
 from weightloop.rollouts.vllm import server
@@ -180,3 +180,26 @@ async def test_with_no_server_left_requests_fail_as_an_os_error(opened):
         await second.stop()
         with pytest.raises(OSError, match=f"(?s)No vLLM server is left.*{first.url}.*{second.url}"):
             await generate_all(engine, [PLAIN])
+
+
+@pytest.mark.parametrize("mishap", [None, "cut", "error", "abort", 500])
+@in_a_loop
+async def test_a_stream_tells_each_token_once_whatever_interrupts_it(opened, mishap):
+    heard = []
+    async with opened(cap=5) as (engine, stand_in):
+        stand_in.mishaps = [mishap]
+        (completion,) = await generate_all(engine, [replace(PLAIN, max_tokens=9, top_p=0.5, on_tokens=heard.extend)])
+    assert completion == Completion(list(range(101, 110)), [-2.0] * 9, "length") and heard == completion.tokens
+    assert {event["top_p"] for event in stand_in.events if event.get("stream")} == {0.5}
+
+
+@in_a_loop
+async def test_a_stream_stops_where_a_whole_completion_does(opened, vllm_source):
+    decode = decoder(vllm_source)
+    stops = [{"stop_ids": frozenset({n})} for n in (41, 42, 43)]
+    stops += [{"stop_texts": (decode(list(range(start, end))),)} for start, end in [(41, 42), (42, 44), (42, 47)]]
+    async with opened() as (engine, _):
+        for stop in stops:
+            request, heard = replace(PLAIN, prompt=[40, 40], max_tokens=9, **stop), []
+            plain, streamed = await generate_all(engine, [request, replace(request, on_tokens=heard.extend)])
+            assert plain == streamed and heard == plain.tokens and plain.finish != "length"

@@ -1,6 +1,8 @@
 """The commands that put a checkpoint to use."""
 
+import os
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -34,11 +36,12 @@ def serve(
 
     def ready(server: serving.Serving) -> None:
         text = f"Serving {server.model}@{server.version} at {server.url} ({server.engine} engine). Ctrl-C stops it."
-        show(server, text, as_json)
-        sys.stdout.flush()
+        with redirect_stdout(result):
+            show(server, text, as_json)
 
     options = {"host": host, "port": port, "database": database, "columns": _columns(column)}
-    serving.serve(checkpoint, overrides or (), ready=ready, **options)
+    with os.fdopen(os.dup(1), "w", buffering=1) as result, stdout_to_stderr():
+        serving.serve(checkpoint, overrides or (), ready=ready, **options)
 
 
 @app.command()
