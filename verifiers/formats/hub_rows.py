@@ -35,8 +35,8 @@ def hub_rows(source: str) -> Iterator[tuple[str, Record]]:
 def _load(source: str, name: str, config: str | None, split: str) -> Dataset:
     builder = load_dataset_builder(name, config)
     # Where the data set's card states its size, the refusal comes before the download.
-    if builder.info.splits and split in builder.info.splits:
-        require_size(source, builder.info.splits[split].num_bytes or 0)
+    if stated := (builder.info.splits or {}).get(split):
+        require_size(source, stated.num_bytes or 0)
     builder.download_and_prepare()
     dataset = builder.as_dataset(split)
     assert isinstance(dataset, Dataset)
