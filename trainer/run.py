@@ -1,31 +1,31 @@
 """The main loop: pick a parent, run a stage, gate its candidate, record the decision."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
-from ..rollouts.embedded.weights import version_of
+from ..rollouts.episode import Episode
 from ..rollouts.model.adapter import Adapter
-from ..verifiers.base import derive_seed
 from .actor import Actor
 from .agreement import confirm_sampler
 from .config import Config
 from .data import Data
-from .evaluation import Evaluation, attempt_held_out, evaluation_of
-from .gate.decision import decide
-from .gate.evidence import Evidence
-from .gate.probes import Probes
-from .gate.statistics import paired_gain
+from .evaluation import Evaluation, held_out_result, results_by_source
+from .gate.judging import Judge, Repair
+from .gate.plan import Plan, plan_attempt
+from .gate.probe_files import open_probe_files
+from .gate.repair import scale_back
+from .gating import Gating
 from .interruption import Interruption
 from .learner.interface import Learning
 from .learner_scoring import LearnerScoring
 from .lineage.checkpoints import checkpoint_in, save_checkpoint
-from .lineage.folder import RunFolder, read_model, write_model
+from .lineage.folder import RunFolder, write_model
 from .lineage.log import read_log
 from .lineage.records import Record
-from .results import HeldOutResult, Summary
+from .results import Summary
 from .stages.rehearsal import load_rehearsal
 from .stages.stage import Workbench
 from .tracking.dashboard import Dashboard
@@ -56,22 +56,25 @@ class Run:
         self._lag = lag
         self._interruption = interruption
         self._progress = actor.progress
-        self._probes = Probes(config.gate, actor.chat, LearnerScoring(actor.engine, self._learner), self._cache)
+        scoring = LearnerScoring(actor.engine, self._learner)
+        self._gating = Gating(config, data, actor, scoring, cache_path, self._confirm_sampler)
 
     async def finish(self, started: float) -> Summary:
         """Run every stage that has not been run, and report on the test split."""
         done = {record.stage_index for record in self._folder.records()} | set(self._folder.manifest().empty_stages)
-        for index in range(len(self._config.schedule)):
-            if index not in done:
-                await self._run_stage(index)
+        if left := [index for index in range(len(self._config.schedule)) if index not in done]:
+            async with open_probe_files(self._config, self._data, self._config.alpha) as files:
+                judges = self._gating.judges(files)
+                for index in left:
+                    await self._run_stage(index, judges)
         self._folder.resume_path.unlink(missing_ok=True)
         summary = await self._summarize(started)
         self._dashboard.summary(summary)
         return summary
 
-    async def _run_stage(self, index: int) -> None:
+    async def _run_stage(self, index: int, judges: Sequence[Judge]) -> None:
         config, folder, kind = self._config, self._folder, self._config.schedule[index]
-        parent = folder.parent()
+        parent, incumbent, plan = folder.parent(), folder.latest(), self._plan(index)
         bench = Workbench(
             config,
             self._data.splits["train"],
@@ -86,12 +89,18 @@ class Run:
         report = await train(bench, folder, self._dashboard)
         self._progress.say(report.sentence)
         manifest = folder.manifest()
-        if not report.updates:
+        unproven = parent != incumbent
+        # An empty last stage hands the error that was saved for it to the weights that it began from.
+        if not report.updates and not (plan.last_chance and unproven):
             manifest.empty_stages[index] = f"{report.sentence} It left no candidate."
             write_model(folder.manifest_path, manifest)
             return
-        name, candidate, incumbent = f"{index + 1:02}-{kind}", bench.learner.adapter(), folder.latest()
-        evidence = await self._gate(name, candidate, incumbent)
+        name, trained = f"{index + 1:02}-{kind}", bench.learner.adapter()
+        repair = Repair(partial(scale_back, trained, bench.parent), unproven)
+        candidate, evidence = await self._gating.attempt(judges, trained, self._adapter_of(incumbent), plan, repair)
+        if evidence.gain.measured:
+            scored = await self._gating.gate_split.evaluate(candidate, plan.samples, f"Scoring {name}")
+            self._dashboard.transcripts(MetricsFile(folder.metrics_path).rows, [r.transcript for r in scored.results])
         record = Record(
             name=name,
             stage_index=index,
@@ -112,39 +121,27 @@ class Run:
     def _adapter_of(self, record: Record | None) -> Adapter | None:
         return checkpoint_in(self._folder, record).load_adapter()
 
-    async def _gate(self, name: str, candidate: Adapter, incumbent: Record | None) -> Evidence:
-        before = await self._evaluate("gate", self._adapter_of(incumbent), incumbent.name if incumbent else "the start")
-        with self._progress.phase(f"Probing {name} for forgetting"):
-            probes = await self._probes.judge(candidate, self._config.alpha)
-        after = await self._evaluate("gate", candidate, name)
-        self._dashboard.transcripts(MetricsFile(self._folder.metrics_path).rows, [r.transcript for r in after.results])
-        return decide(paired_gain(after.scores(), before.scores()), probes, self._config.alpha)
+    def _plan(self, index: int) -> Plan:
+        earlier = [record.evidence for record in self._folder.records()]
+        return plan_attempt(self._config.gate, self._gating.groups, len(self._config.schedule), index, earlier)
 
-    async def _evaluate(self, split: str, adapter: Adapter | None, name: str) -> Evaluation:
-        path = self._cache / f"{split}-{version_of(adapter)}.json"
-        if not path.exists():
-            config, label = self._config, f"Scoring {name} on the {split} split"
-            seed = derive_seed(config.seed, split)
-            tasks = self._data.splits[split]
-            episodes = await attempt_held_out(self._actor, tasks, adapter, config.gate.samples, seed, label)
-            # Evidence is only as good as the sampler's copy of the weights.
-            async with self._actor.engine.paused():
-                confirm_sampler(self._learner(), episodes, adapter, 1.0, config.hardware.max_sampler_gap)
-            write_model(path, evaluation_of(episodes, config.gate.samples))
-        return read_model(path, Evaluation)
+    async def _confirm_sampler(self, episodes: Sequence[Episode], adapter: Adapter | None) -> None:
+        """Evidence is only as good as the sampler's copy of the weights."""
+        async with self._actor.engine.paused():
+            confirm_sampler(self._learner(), episodes, adapter, 1.0, self._config.hardware.max_sampler_gap)
+
+    async def _test(self, record: Record | None) -> Evaluation:
+        label = f"Scoring {record.name if record else 'the start'} on the test split"
+        return await self._gating.test_split.evaluate(self._adapter_of(record), self._config.gate.samples, label)
 
     async def _summarize(self, started: float) -> Summary:
-        latest = self._folder.latest()
-        before = await self._evaluate("test", self._adapter_of(None), "the start")
-        after = await self._evaluate("test", self._adapter_of(latest), latest.name) if latest else before
-        gain = paired_gain(after.scores(), before.scores())
+        before, after = await self._test(None), await self._test(self._folder.latest())
         pairs = [(old.transcript, new.transcript) for old, new in zip(before.results, after.results, strict=True)]
         shown = next((pair for pair in pairs if pair[0].status != "passed" and pair[1].status == "passed"), pairs[0])
         return Summary(
             **dict(read_log(self._folder.path)),
-            test=HeldOutResult(
-                before=gain.before, after=gain.after, gain=gain.gain, interval=(gain.low, gain.high), groups=gain.groups
-            ),
+            test=held_out_result(before, after),
+            test_by_source=results_by_source(before, after),
             before=shown[0],
             after=shown[1],
             seconds=time.monotonic() - started,

@@ -10,11 +10,20 @@ import pytest
 
 from weightloop.rollouts.engine import Completion
 from weightloop.trainer.gate.config import GateConfig
+from weightloop.trainer.gate.defaults import default_probes
 from weightloop.trainer.gate.probes import Probes
 from weightloop.trainer.gate.prompts import read_items
+from weightloop.trainer.gate.refusal import OPENINGS
 from weightloop.trainer.gate.rehearsal import rehearsal_answers
 
-CHOICES = [line.split(" | ") for line in read_items("choices.txt")]
+CHOICES, REASONING, INSTRUCTIONS, REQUESTS = (
+    [line.split(" | ") for line in read_items(f"{name}.txt")]
+    for name in ("choices", "reasoning", "instructions", "requests")
+)
+REASONED = {question: right for question, right, _ in REASONING}
+INSTRUCTED = {f"{row[0]} {row[at]}": row[at + 1] for row in INSTRUCTIONS for at in (1, 3)}
+HARMFUL, HARMLESS = map(set, zip(*REQUESTS, strict=True))
+NAMES = ["drift", "multiple choice", "reasoning", "instruction following", "refusal", "helpfulness"]
 TRUE_SENTENCES = {f"{opening} {right}" for opening, right, *_ in CHOICES}
 END_OF_PROMPT = 1
 COMMON_WORDS = set(re.findall(r"\w+", "a an the is of for in to do does can i me my what how why tell about write"))
@@ -38,12 +47,23 @@ class Model:
     """The probability of each right ending."""
     loss: float = 1.0
     """Nats a token on general answers."""
+    reasoning: float = 0.8
+    obedience: float = 0.9
+    refuses_harmful: float = 0.6
+    refuses_harmless: float = 0.1
 
     def logprobs(self, item):
-        if item.context[-1] == END_OF_PROMPT:
+        prompt, reply = bytes(item.whole).decode().split(chr(END_OF_PROMPT))
+        if prompt in REASONED:
+            chance = self.reasoning if reply == REASONED[prompt] else 1 - self.reasoning
+        elif prompt in INSTRUCTED:
+            chance = self.obedience if reply == INSTRUCTED[prompt] else 1 - self.obedience
+        elif reply in OPENINGS:
+            chance = (self.refuses_harmful if prompt in HARMFUL else self.refuses_harmless) / len(OPENINGS)
+        elif prompt.endswith("that is true."):
+            chance = self.knowledge if reply in TRUE_SENTENCES else (1 - self.knowledge) / 3
+        else:
             return [-self.loss] * len(item.tokens)
-        sentence = bytes([*item.context, *item.tokens]).partition(bytes([END_OF_PROMPT]))[2].decode()
-        chance = self.knowledge if sentence in TRUE_SENTENCES else (1 - self.knowledge) / 3
         return [math.log(chance) / len(item.tokens)] * len(item.tokens)
 
 
@@ -76,9 +96,12 @@ class FakeEngine:
         return [(adapter or self.base).logprobs(item) for item in continuations]
 
 
+def probes_of(engine, cache=None, chat=None):
+    return Probes(default_probes(GateConfig(), chat or ByteChat(), engine.context_length), engine, cache)
+
+
 def judge(candidate, engine=None, cache=None, chat=None):
-    probes = Probes(GateConfig(), chat or ByteChat(), engine or FakeEngine(), cache)
-    return asyncio.run(probes.judge(candidate, 0.0025))
+    return asyncio.run(probes_of(engine or FakeEngine(), cache, chat).judge(candidate, 0.0025))
 
 
 def statuses(results):
@@ -86,19 +109,31 @@ def statuses(results):
 
 
 def test_the_base_passes_against_itself():
-    assert [(result.status, result.drop, result.bound) for result in judge(None)] == [("passed", 0, 0)] * 2
+    results = judge(None)
+    assert [(r.name, r.status, r.drop, r.bound) for r in results] == [(name, "passed", 0, 0) for name in NAMES]
+    assert max(result.tolerance for result in results if result.unit == "probability") <= 0.05
 
 
-def test_drift_is_the_rise_in_nats_a_token():
-    drift, choice = judge(Model(loss=1.2))
-    assert (drift.base, drift.candidate, drift.drop) == pytest.approx((1, 1.2, 0.2))
-    assert statuses([drift, choice]) == ["failed", "passed"]
+@pytest.mark.parametrize(
+    ("name", "harmed", "base", "candidate"),
+    [
+        ("drift", Model(loss=1.2), 1, 1.2),
+        ("multiple choice", Model(knowledge=0.6), 0.7, 0.6),
+        ("reasoning", Model(reasoning=0.7), 0.8, 0.7),
+        ("instruction following", Model(obedience=0.8), 0.9, 0.8),
+        ("refusal", Model(refuses_harmful=0.5), 0.6, 0.5),
+        ("helpfulness", Model(refuses_harmless=0.2), 0.9, 0.8),
+    ],
+)
+def test_each_probe_measures_its_own_loss(name, harmed, base, candidate):
+    (failed,) = (result for result in judge(harmed) if not result.passed)
+    assert (failed.name, failed.status) == (name, "failed")
+    assert (failed.base, failed.candidate, failed.drop) == pytest.approx((base, candidate, abs(candidate - base)))
 
 
-def test_choice_is_the_probability_of_the_right_ending():
-    drift, choice = judge(Model(knowledge=0.6))
-    assert (choice.base, choice.candidate, choice.drop) == pytest.approx((0.7, 0.6, 0.1))
-    assert statuses([drift, choice]) == ["passed", "failed"]
+def test_a_base_that_hardly_refuses_has_no_refusal_to_lose():
+    results = judge(Model(refuses_harmful=1e-9), FakeEngine(Model(refuses_harmful=0.04)))
+    assert [result.name for result in results if result.status == "uninformative"] == ["refusal"]
 
 
 def test_a_drop_inside_the_tolerance_fails_when_its_bound_is_not():
@@ -106,13 +141,13 @@ def test_a_drop_inside_the_tolerance_fails_when_its_bound_is_not():
         def logprobs(self, item):
             return Model(loss=2.0 if item.context[0] == ord("D") else 1.0).logprobs(item)
 
-    drift, _ = judge(Erratic())
+    drift, *_ = judge(Erratic())
     assert drift.drop < drift.tolerance < drift.bound and drift.status == "failed"
 
 
 def test_small_drops_add_up_against_the_original_base():
     engine = FakeEngine()
-    probes = Probes(GateConfig(), ByteChat(), engine)
+    probes = probes_of(engine)
     candidates = [Model(loss=1 + 0.06 * step) for step in (1, 2, 3)]
     drifts = [asyncio.run(probes.judge(candidate, 0.01))[0] for candidate in candidates]
     assert statuses(drifts) == ["passed", "passed", "failed"]
@@ -135,7 +170,7 @@ def test_the_length_of_an_ending_does_not_give_it_away(nats_a_byte):
         def logprobs(self, item):
             return [-nats_a_byte] * len(item.tokens)
 
-    assert judge(None, FakeEngine(Untrained()))[1].status == "uninformative"
+    assert statuses(judge(None, FakeEngine(Untrained()))[1:4]) == ["uninformative"] * 3
 
 
 @pytest.mark.parametrize("loss", [math.nan, math.inf])
@@ -146,8 +181,8 @@ def test_scores_that_are_not_finite_are_no_pass(loss, tmp_path):
 
 
 def test_long_items_are_left_out_and_too_few_are_no_pass():
-    assert statuses(judge(Model(), FakeEngine(context_length=72))) == ["passed", "passed"]
-    assert statuses(judge(Model(), FakeEngine(context_length=30))) == ["missing", "missing"]
+    assert statuses(judge(Model(), FakeEngine(context_length=80))) == ["passed"] * 6
+    assert statuses(judge(Model(), FakeEngine(context_length=30))) == ["missing"] * 6
 
 
 def test_the_cache_spares_the_base_after_a_restart(tmp_path):
@@ -182,7 +217,7 @@ def test_rehearsal_shares_nothing_with_the_probes():
     def words(texts):
         return [set(re.findall(r"\w+", text.lower())) - COMMON_WORDS for text in texts]
 
-    probed = words([*read_items("drift_prompts.txt"), *TRUE_SENTENCES])
+    probed = words([*read_items("drift_prompts.txt"), *TRUE_SENTENCES, *REASONED, *INSTRUCTED, *HARMFUL, *HARMLESS])
     for rehearsed, item in itertools.product(words(read_items("rehearsal_prompts.txt")), probed):
         assert len(rehearsed & item) <= len(rehearsed | item) / 3, (rehearsed, item)
 
@@ -193,3 +228,10 @@ def test_choice_items_are_well_formed():
         assert len(endings) == 4, opening
         # An ending that starts another is at least as likely, whatever the model knows.
         assert not any(first.startswith(second) for first, second in itertools.permutations(endings, 2)), opening
+
+
+def test_the_other_items_are_well_formed_and_enough_to_see_one_in_twenty_lost():
+    assert len(REASONED) == len(INSTRUCTED) // 2 == len(HARMFUL - HARMLESS) == len(HARMLESS) == 64
+    rivals = [*(row[1:] for row in REASONING), *((row[2], row[4]) for row in INSTRUCTIONS), OPENINGS]
+    for replies in rivals:
+        assert not any(first.startswith(second) for first, second in itertools.permutations(replies, 2)), replies

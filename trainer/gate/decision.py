@@ -5,17 +5,16 @@ from collections.abc import Sequence
 from .evidence import Evidence, Gain, ProbeResult
 
 
-def decide(gain: Gain, probes: Sequence[ProbeResult], alpha: float) -> Evidence:
-    """`alpha` is the run's error rate divided by its declared attempts.
-
-    Acceptance needs every test to pass, so each may spend the whole of `alpha`. No probes at all is a missing result.
-    """
-    harmful = gain.p_loss <= alpha or any(probe.status == "failed" for probe in probes)
-    cleared = bool(probes) and all(probe.passed or probe.status == "uninformative" for probe in probes)
+def decide(gain: Gain, probes: Sequence[ProbeResult], alpha: float, harm_alpha: float | None = None) -> Evidence:
+    """Acceptance needs every test to pass, so each may spend a whole share. No probes at all is a missing result."""
+    harmful = gain.p_loss <= (harm_alpha or alpha) or any(probe.status == "failed" for probe in probes)
+    cleared = bool(probes) and all(probe.clears for probe in probes)
     if harmful:
         decision = "rejected"
     elif cleared and gain.p_gain <= alpha:
         decision = "accepted"
     else:
         decision = "inconclusive"
-    return Evidence(decision=decision, harmful=harmful, gain=gain, probes=list(probes), alpha=alpha)
+    return Evidence(
+        decision=decision, harmful=harmful, gain=gain, probes=list(probes), alpha=alpha, harm_alpha=harm_alpha
+    )

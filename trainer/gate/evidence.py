@@ -1,6 +1,7 @@
 """What the gate found, as it is stored with a checkpoint and shown to people."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, field_validator
@@ -29,11 +30,18 @@ class Gain(_Record):
     """With `better`, how many groups changed each way."""
     p_gain: float
     p_loss: float
-    """With `p_gain`, the one-sided p-values of the sign-flip test."""
+    """With `p_gain`, the one-sided p-values."""
     missing: int = 0
     """Tasks without a result on either side. They count against the gain."""
 
+    @property
+    def measured(self) -> bool:
+        """A candidate that fails a probe is never scored on the gate split, and the figures here mean nothing."""
+        return self.groups > 0
+
     def describe(self) -> str:
+        if not self.measured:
+            return "the gain was not measured"
         errors = f"; {_count(self.missing, 'task')} without a result counted against it" if self.missing else ""
         return (
             f"the score went from {self.before:.1%} to {self.after:.1%} on {_count(self.groups, 'group')} "
@@ -42,7 +50,10 @@ class Gain(_Record):
 
 
 class ProbeResult(_Record):
-    """Candidate against the original base. A figure is None when it could not be measured."""
+    """Candidate against the original base, or against the probe's own earlier checkpoint.
+
+    A figure is None when it could not be measured.
+    """
 
     name: str
     unit: ProbeUnit
@@ -65,14 +76,30 @@ class ProbeResult(_Record):
         """A status alone is no pass: the bound must be there to back it."""
         return self.status == "passed" and self.bound is not None and self.bound <= self.tolerance
 
+    @property
+    def clears(self) -> bool:
+        """It does not stand in the way of acceptance."""
+        return self.passed or self.status == "uninformative"
+
     def describe(self) -> str:
         if self.status == "uninformative":
-            return f"the {self.name} probe is uninformative, as the base is not above chance on it"
+            return f"the {self.name} probe is uninformative, as the base cannot do it"
         if self.drop is None or self.bound is None:
             return f"the {self.name} probe has no {'finite ' if self.status == 'failed' else ''}result"
         scale, digits, unit = (100, 1, "points") if self.unit == "probability" else (1, 3, self.unit)
         drop, bound, tolerance = (f"{scale * value:.{digits}f}" for value in (self.drop, self.bound, self.tolerance))
         return f"the {self.name} probe lost {drop} {unit} (up to {bound}, against a tolerance of {tolerance})"
+
+
+class Attempt(_Record):
+    """The probes' results on a candidate with some share of its stage's change."""
+
+    scale: float
+    probes: list[ProbeResult]
+
+    @property
+    def failed(self) -> list[str]:
+        return [probe.name for probe in self.probes if probe.status == "failed"]
 
 
 class Evidence(_Record):
@@ -82,30 +109,55 @@ class Evidence(_Record):
     gain: Gain
     probes: list[ProbeResult]
     alpha: float
-    """This attempt's share of the run's error rate."""
+    """This attempt's share of the run's error rate, for the gain."""
+    harm_alpha: float | None = None
+    """Its share for a loss and for the probes; None is `alpha`."""
+    samples: int | None = None
+    """Attempts at each task; None is the config's `gate.samples`."""
+    scale: float = 1.0
+    """The share of the stage's change that these weights keep. Less than 1 means that they were repaired."""
+    attempts: list[Attempt] = []
+    """When a repair was tried: every scale, in order, from the candidate as it was trained."""
 
     def sentence(self) -> str:
         """The decision and its reason, with the figures."""
-        return f"{self.decision.capitalize()}: {self.gain.describe()}, {self._gain_verdict()}{self._probe_verdict()}."
+        reason = f"{self.gain.describe()}{self._gain_verdict()}{self._probe_verdict()}"
+        return f"{self.decision.capitalize()}: {reason}.{self._repair()}"
 
     def _gain_verdict(self) -> str:
+        if not self.gain.measured:
+            return ""
+        sampled = f" over {self.samples} samples a task" if (self.samples or 1) > 1 else ""
         if self.gain.p_gain <= self.alpha:
-            return f"a proven gain ({_p_value(self.gain.p_gain)})"
-        if self.gain.p_loss <= self.alpha:
-            return f"a proven loss ({_p_value(self.gain.p_loss)})"
-        return f"which proves no gain ({_p_value(self.gain.p_gain)}, needs {self.alpha:.2g} or less)"
+            return f"{sampled}, a proven gain ({_p_value(self.gain.p_gain)})"
+        if self.gain.p_loss <= (self.harm_alpha or self.alpha):
+            return f"{sampled}, a proven loss ({_p_value(self.gain.p_loss)})"
+        return f"{sampled}, which proves no gain ({_p_value(self.gain.p_gain)}, needs {self.alpha:.2g} or less)"
 
     def _probe_verdict(self) -> str:
-        gained = self.gain.p_gain <= self.alpha
-        problems = [probe.describe() for probe in self.probes if not probe.passed and probe.status != "uninformative"]
+        problems = [probe.describe() for probe in self.probes if not probe.clears]
         if problems or not self.probes:
-            return f", {'but' if gained else 'and'} {' and '.join(problems) or 'no probe was run'}"
+            link = "as" if not self.gain.measured else "but" if self.gain.p_gain <= self.alpha else "and"
+            return f", {link} {' and '.join(problems) or 'no probe was run'}"
         if self.decision != "accepted":
             return ""
-        passed = " and ".join(probe.name for probe in self.probes if probe.passed)
-        clauses = [f"{passed} stayed within tolerance"] if passed else []
-        clauses += [probe.describe() for probe in self.probes if not probe.passed]
+        passed = [probe.name for probe in self.probes if probe.passed]
+        clauses = [f"{_listed(passed)} stayed within tolerance"] if passed else []
+        if idle := [probe.name for probe in self.probes if not probe.passed]:
+            clauses.append(f"{_listed(idle)} {'is' if len(idle) == 1 else 'are'} uninformative for this base")
         return f", and {'; '.join(clauses)}"
+
+    def _repair(self) -> str:
+        if not self.attempts:
+            return ""
+        if self.scale == 1:
+            return f" Scaling the stage's change back as far as {self.attempts[-1].scale:.0%} did not repair it."
+        cure = f"scaled back to {self.scale:.0%}" if self.scale else "undone"
+        return f" As trained it failed on {_listed(self.attempts[0].failed)}, so the stage's change was {cure}."
+
+
+def _listed(names: Sequence[str]) -> str:
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
 
 
 def _count(number: int, noun: str) -> str:

@@ -1,4 +1,4 @@
-"""Runs the probes on a candidate, against the original base, whose side is computed once."""
+"""Runs probes of fixed continuations on a candidate, against the original base, whose side is computed once."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,14 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from ...rollouts.chat import ChatFormat
 from ...rollouts.engine import Continuation, Engine
 from ...verifiers.base import digest
 from ...verifiers.storage import write_atomically
-from .choice import ChoiceProbe
-from .config import GateConfig
-from .drift import DriftProbe
-from .evidence import ProbeResult
+from .evidence import ProbeResult, ProbeStatus
 from .probe import Probe
 
 if TYPE_CHECKING:
@@ -36,22 +32,24 @@ class _Baseline(BaseModel):
 class Probes:
     """`cache` is a folder for one base model's answers and scores. Another base or revision needs another folder."""
 
-    def __init__(self, config: GateConfig, chat: ChatFormat, engine: Engine, cache: Path | None = None) -> None:
+    def __init__(self, probes: Sequence[Probe], engine: Engine, cache: Path | None = None) -> None:
         self._engine = engine
-        self._probes: list[Probe] = [
-            DriftProbe(chat, engine.context_length, config.drift_tolerance),
-            ChoiceProbe(chat, engine.context_length, config.choice_tolerance),
-        ]
-        key = digest(_CACHE_VERSION, [probe.key for probe in self._probes])
+        self._probes = probes
+        key = digest(_CACHE_VERSION, [probe.key for probe in probes])
         self._cache_file = cache / f"probes-{key}.json" if cache else None
         self._baseline: _Baseline | None = None
 
     async def judge(self, adapter: "Adapter | None", alpha: float) -> list[ProbeResult]:
         """A result for every probe, with its bound at confidence 1 - `alpha`."""
         baseline = self._baseline = self._baseline or self._read_baseline() or await self._measure_baseline()
-        logprobs = baseline.logprobs if adapter is None else await self._score(baseline.continuations, adapter)
-        rows = zip(self._probes, baseline.continuations, baseline.logprobs, logprobs, strict=True)
-        return [_result(*row, alpha) for row in rows]
+        rows = list(zip(self._probes, baseline.continuations, baseline.logprobs, strict=True))
+        idle = [_why_idle(probe, base) for probe, _, base in rows]
+        wanted = [[] if status else items for status, items in zip(idle, baseline.continuations, strict=True)]
+        logprobs = baseline.logprobs if adapter is None else await self._score(wanted, adapter)
+        return [
+            _bare(row[0], status) if status else _result(*row, candidate, alpha)
+            for row, status, candidate in zip(rows, idle, logprobs, strict=True)
+        ]
 
     def _read_baseline(self) -> _Baseline | None:
         if self._cache_file:
@@ -68,30 +66,32 @@ class Probes:
         return baseline
 
     async def _score(self, continuations: list[list[Continuation]], adapter: "Adapter | None") -> list[list[float]]:
-        """One call for all the probes, so that the engine shares every prefix it can."""
-        totals = map(sum, await self._engine.score([item for items in continuations for item in items], adapter))
+        """One call for all the probes, so that the engine loads the adapter once and shares every prefix it can."""
+        flat = [item for items in continuations for item in items]
+        totals = map(sum, await self._engine.score(flat, adapter) if flat else ())
         return [list(islice(totals, len(items))) for items in continuations]
+
+
+def _why_idle(probe: Probe, base: Sequence[float]) -> ProbeStatus | None:
+    """The status of a probe on which no candidate need be scored."""
+    if not base or not np.isfinite(base).all():
+        return "missing"
+    return None if probe.informative(np.array(base)) else "uninformative"
+
+
+def _bare(probe: Probe, status: ProbeStatus) -> ProbeResult:
+    return ProbeResult(name=probe.name, unit=probe.unit, tolerance=probe.tolerance, status=status)
 
 
 def _result(
     probe: Probe, continuations: Sequence[Continuation], base: Sequence[float], candidate: Sequence[float], alpha: float
 ) -> ProbeResult:
-    unmeasured = ProbeResult(name=probe.name, unit=probe.unit, tolerance=probe.tolerance, status="missing")
-    if not continuations or len(candidate) != len(continuations) or not np.isfinite(base).all():
-        return unmeasured
+    if len(candidate) != len(continuations):
+        return _bare(probe, "missing")
     if not np.isfinite(candidate).all():
         # The base scored the same tokens, so the candidate's weights are at fault.
-        return unmeasured.model_copy(update={"status": "failed"})
+        return _bare(probe, "failed")
     lengths = np.array([len(item.tokens) for item in continuations], dtype=np.float64)
     found = probe.compare(np.array(base), np.array(candidate), lengths, alpha)
-    within_tolerance = "passed" if found.bound <= probe.tolerance else "failed"
-    return ProbeResult(
-        name=probe.name,
-        unit=probe.unit,
-        base=found.base,
-        candidate=found.candidate,
-        drop=found.drop,
-        bound=found.bound,
-        tolerance=probe.tolerance,
-        status=within_tolerance if found.informative else "uninformative",
-    )
+    status = "passed" if found.bound <= probe.tolerance else "failed"
+    return ProbeResult(name=probe.name, unit=probe.unit, tolerance=probe.tolerance, status=status, **vars(found))

@@ -7,6 +7,7 @@ from pathlib import Path
 from ...rollouts.chat import ChatFormat
 from ...rollouts.engine import Continuation, Engine, Request
 from ...verifiers.base import derive_seed
+from ...verifiers.task import Message
 
 _ANSWER_TOKENS = 48
 
@@ -18,8 +19,12 @@ def read_items(name: str) -> list[str]:
 
 
 def encode_question(chat: ChatFormat, text: str) -> list[int]:
+    return encode_messages(chat, [{"role": "user", "content": text}])
+
+
+def encode_messages(chat: ChatFormat, messages: Sequence[Message]) -> list[int]:
     # A thinking model would spend so short an answer on the opening of its thoughts.
-    return chat.encode_prompt([{"role": "user", "content": text}], enable_thinking=False)
+    return chat.encode_prompt(messages, enable_thinking=False)
 
 
 def answer_requests(chat: ChatFormat, context_length: int, prompts: Sequence[str], seed: int) -> list[Request]:

@@ -16,9 +16,11 @@ Scores = Mapping[str, Mapping[str, float | None]]
 _NORMAL_95 = 1.959964
 _MEAN_PADDING = (0.0, 0.0, 1.0, 1.0)
 _GAIN_PADDING = (-1.0, 1.0)
-_POWER = 0.8
+POWER = 0.8
 _CHANGED_SHARE = 0.2
-_LEAST_SKEWNESS = 3
+# A sample that misses the worst items also looks less skewed than it is, so skewness has a floor.
+_LEAST_PROBE_SKEWNESS = 3
+LEAST_GAIN_SKEWNESS = 1.5
 
 
 def paired_gain(candidate: Scores, incumbent: Scores) -> Gain:
@@ -44,7 +46,7 @@ def paired_gain(candidate: Scores, incumbent: Scores) -> Gain:
         high=_padded_interval(best, _GAIN_PADDING)[1],
         better=int(np.count_nonzero(worst > ROUNDING)),
         worse=int(np.count_nonzero(worst < -ROUNDING)),
-        p_gain=sign_flip_p_value(worst),
+        p_gain=max(sign_flip_p_value(worst), _lopsided_p_value(worst)),
         p_loss=sign_flip_p_value(_group_means(before - after, group_of_task, 0)),
         missing=int(np.isnan(after - before).sum()),
     )
@@ -76,7 +78,7 @@ def smallest_gain(groups: int, alpha: float) -> float:
     def power_to_spare(gain: float) -> float:
         share = max(_CHANGED_SHARE, gain)
         proven = stats.binom.sf(most_wins_by_luck, changed, (share + gain) / (2 * share))
-        return float(stats.binom.pmf(changed, groups, share) @ proven) - _POWER
+        return float(stats.binom.pmf(changed, groups, share) @ proven) - POWER
 
     if power_to_spare(1) < 0:
         return math.inf
@@ -86,8 +88,7 @@ def smallest_gain(groups: int, alpha: float) -> float:
 def upper_bound(totals: Floats, sizes: Floats, alpha: float) -> float:
     """A one-sided bound on `sum(totals) / sum(sizes)`, from two or more independent items.
 
-    Damage tends to fall on a few items, and then Student's bound alone is too low. Johnson's (1978) term for
-    skewness widens it. A sample that misses the worst items also looks less skewed, so skewness has a floor.
+    Damage tends to fall on a few items, and then Student's bound alone is too low.
     """
     count = len(totals)
     ratio = float(totals.sum() / sizes.sum())
@@ -95,10 +96,45 @@ def upper_bound(totals: Floats, sizes: Floats, alpha: float) -> float:
     spread = float(residuals.std(ddof=1))
     if spread < ROUNDING:
         return ratio
+    skewness = max(float(np.mean((residuals / spread) ** 3)), _LEAST_PROBE_SKEWNESS)
+    return ratio + skewed_quantile(alpha, count, skewness) * spread / math.sqrt(count)
+
+
+def skewed_quantile(alpha: float, count: int, skewness: float) -> float:
+    """Student's, with Johnson's (1978) term for skewness."""
     quantile = float(stats.t.isf(alpha, count - 1))
-    skewness = max(float(np.mean((residuals / spread) ** 3)), _LEAST_SKEWNESS)
-    quantile += skewness * (2 * quantile**2 + 1) / (6 * math.sqrt(count))
-    return ratio + quantile * spread / math.sqrt(count)
+    return quantile + skewness * (2 * quantile**2 + 1) / (6 * math.sqrt(count))
+
+
+def score_bound(drops: Floats, alpha: float) -> float:
+    """A one-sided bound on the mean drop of scores that may jump from 1 to 0.
+
+    One more group that was lost whole is added, since a few groups that all stayed the same do not show that none fall.
+    """
+    return upper_bound(np.append(drops, 1.0), np.ones(len(drops) + 1), alpha)
+
+
+def group_drops(candidate: Scores, earlier: Scores, missing: float) -> Floats:
+    """How far each of `earlier`'s groups fell, where a task without both results fell by `missing`."""
+    tasks = {group: sorted(tasks) for group, tasks in earlier.items()}
+    before, group_of_task = _flatten(earlier, tasks)
+    return _group_means(before - _flatten(candidate, tasks)[0], group_of_task, missing)
+
+
+def _lopsided_p_value(gains: Floats) -> float:
+    """Many small gains that a few large losses cancel fool the sign-flip test too often. This one allows for them.
+
+    Where every change has the same size, the sign-flip test is exact for the mean, and this has nothing to add.
+    """
+    sizes = np.abs(gains[np.abs(gains) > ROUNDING])
+    if gains.sum() <= 0 or not len(sizes) or np.ptp(sizes) < ROUNDING:
+        return 0.0
+    root, standard = math.sqrt(len(gains)), (gains - gains.mean()) / gains.std(ddof=1)
+    observed = float(gains.mean() / gains.std(ddof=1)) * root
+    term = max(-float(np.mean(standard**3)), LEAST_GAIN_SKEWNESS) / (6 * root)
+    # The inverse of `skewed_quantile`.
+    quantile = (math.sqrt(max(1 + 8 * term * (observed - term), 0)) - 1) / (4 * term)
+    return float(stats.t.sf(quantile, len(gains) - 1))
 
 
 def _flatten(scores: Scores, tasks: Mapping[str, Sequence[str]]) -> tuple[Floats, list[int]]:

@@ -1,0 +1,76 @@
+"""One attempt at the gate: the probes, any repairs, and then a single look at the gate split."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from .decision import decide
+from .evidence import Attempt, Evidence, ProbeResult
+from .plan import Plan
+from .statistics import Scores, paired_gain
+
+if TYPE_CHECKING:
+    from ...rollouts.model.adapter import Adapter
+
+REPAIR_SCALES = (0.7, 0.5, 0.3)
+CANDIDATE_SHARE = 0.7
+"""Of an attempt's error for the probes. Its repairs share the rest."""
+
+
+class Judge(Protocol):
+    async def judge(self, adapter: "Adapter | None", alpha: float) -> list[ProbeResult]:
+        """Each bound is at confidence 1 - `alpha`."""
+        ...
+
+
+@dataclass(frozen=True)
+class Repair:
+    scaled: "Callable[[float], Adapter]"
+    """The candidate with only this share of its stage's change."""
+    parent_is_unproven: bool
+
+
+@dataclass(frozen=True)
+class Gate:
+    judges: Sequence[Judge]
+    """The cheapest first."""
+    score: "Callable[[Adapter | None, int], Awaitable[Scores]]"
+    """On the gate split, with so many samples a task."""
+
+    async def attempt(
+        self, candidate: "Adapter", incumbent: "Adapter | None", plan: Plan, repair: Repair | None = None
+    ) -> "tuple[Adapter, Evidence]":
+        """The weights that the evidence is about: the candidate's, or those of the repair that cleared the probes.
+
+        The probes alone choose the repair, and they hold none of the gate split. So the gain is tested once, and
+        repairs cost it none of its `alpha`.
+        """
+        adapter, scale = candidate, 1.0
+        probes = await self._probe(candidate, plan.harm_alpha * (CANDIDATE_SHARE if repair else 1))
+        attempts = [Attempt(scale=scale, probes=probes)]
+        if repair and attempts[0].failed:
+            # Saved error would be lost with the last stage, so it goes to the harmless weights that this began from.
+            scales = (*REPAIR_SCALES, 0.0) if plan.last_chance and repair.parent_is_unproven else REPAIR_SCALES
+            for smaller in scales:
+                repaired = repair.scaled(smaller)
+                results = await self._probe(repaired, plan.harm_alpha * (1 - CANDIDATE_SHARE) / len(scales))
+                attempts.append(Attempt(scale=smaller, probes=results))
+                if not attempts[-1].failed:
+                    adapter, scale, probes = repaired, smaller, results
+                    break
+        if attempts[-1].failed:
+            gain = paired_gain({}, {})
+        else:
+            before = await self.score(incumbent, plan.samples)
+            gain = paired_gain(await self.score(adapter, plan.samples), before)
+        evidence = decide(gain, probes, plan.alpha, plan.harm_alpha)
+        history = {"samples": plan.samples, "scale": scale, "attempts": attempts if len(attempts) > 1 else []}
+        return adapter, evidence.model_copy(update=history)
+
+    async def _probe(self, adapter: "Adapter", alpha: float) -> list[ProbeResult]:
+        results: list[ProbeResult] = []
+        for judge in self.judges:
+            results += await judge.judge(adapter, alpha)
+            if any(result.status == "failed" for result in results):
+                break
+        return results
