@@ -28,13 +28,15 @@ def main() -> None:
         browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-lcd-text"])
         page = browser.new_page(viewport={"width": WIDTH, "height": 800}, color_scheme="light")
         page.goto(Path(report.path).as_uri())
-        # One row of curves leaves room for the first decision.
+        # One row of curves leaves room for the first decision, unless that makes the file too large.
         page.locator("figure:nth-child(n + 4)").evaluate_all("charts => charts.forEach(chart => chart.remove())")
-        last = page.locator("#decisions .card").first.bounding_box()
-        assert last
-        picture = page.screenshot(
-            full_page=True, clip={"x": 0, "y": 0, "width": WIDTH, "height": last["y"] + last["height"] + 10}
-        )
+        for section in ("#decisions", "#curves"):
+            last = page.locator(f"{section} .card").first.bounding_box()
+            assert last
+            height = last["y"] + last["height"] + 10
+            picture = page.screenshot(full_page=True, clip={"x": 0, "y": 0, "width": WIDTH, "height": height})
+            if len(picture) <= MOST_BYTES:
+                break
     if len(picture) > MOST_BYTES:
         parser.error(f"The picture takes {len(picture):,} bytes, and may take {MOST_BYTES:,}.")
     arguments.picture.write_bytes(picture)
