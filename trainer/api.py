@@ -91,7 +91,7 @@ async def _evolve(
 
         base = inspect_model(config.model, start.revision, config.hardware.precision, ranks.device)
         placement, gpu_memory = actual_placement(config.hardware, local_world_size())
-        progress.say(report(config, data, toolbox, base, placement, gpu_memory, audits).describe())
+        progress.say((await report(config, data, toolbox, base, placement, gpu_memory, audits)).describe())
         say_if_ranks_are_missing(config.hardware, progress)
         adapter = start_adapter(start, config)
         version = adapter.version if adapter else None
@@ -151,7 +151,7 @@ async def _check(config: Config, arguments: list[str]) -> Check:
 
         start_adapter(start, config)
         base = inspect_model(config.model, start.revision, config.hardware.precision, default_device())
-        found = report(config, data, toolbox, base, *planned_placement(config.hardware), audits)
+        found = await report(config, data, toolbox, base, *planned_placement(config.hardware), audits)
     arguments = [without_passwords(argument, config) for argument in arguments]
     launch, self_test = (launch_command(config.hardware, [command, *arguments]) for command in ("evolve", "doctor"))
     return found.model_copy(update={"launch": launch, "self_test": self_test, "overlap": overlaps(data.splits)})

@@ -50,6 +50,11 @@ class Check(BaseModel):
     stages: list[str]
     smallest_gain: float | None
     """None when the gate split is too small to prove any."""
+    smallest_drop: float | None
+    gate_samples: int
+    """Attempts at each gate task."""
+    probes: list[str]
+    """What each of `gate.probes` can show."""
     engine: str
     lag: int
     gpus: list[GpuPlan]
@@ -59,13 +64,15 @@ class Check(BaseModel):
     def describe(self) -> str:
         sizes = ", ".join(f"{size.tasks:,} {name}" for name, size in self.splits.items())
         sampler = "the embedded engine" if self.engine == "embedded" else f"vLLM with a lag of {self.lag}"
-        gate = f"With {self.splits['gate'].groups:,} groups the gate"
+        samples = f" and {self.gate_samples} samples a task" if self.gate_samples > 1 else ""
+        gate = f"With {self.splits['gate'].groups:,} groups{samples} the gate"
         lines = [
             f"{self.model} on {self.device} in {self.precision}, sampled by {sampler}.",
             f"Tasks: {sizes}. The longest prompt has {self.longest_prompt:,} tokens.",
             f"{gate} can expect to prove a gain of {100 * self.smallest_gain:.0f} points or more."
             if self.smallest_gain is not None
             else f"{gate} cannot prove any gain. Add tasks, or raise tasks.gate_share.",
+            *self.probes,
         ]
         for plan in self.gpus:
             verdict = "should fit" if plan.fits else "is unlikely to fit"

@@ -1,7 +1,7 @@
 """All that a job finds out before it loads weights. torch is imported only after the tasks have been read."""
 
 from dataclasses import replace
-from math import inf, isfinite
+from math import inf
 from typing import TYPE_CHECKING
 
 from ..rollouts.tools.toolbox import Toolbox
@@ -60,7 +60,7 @@ def start_adapter(start: Checkpoint, config: Config) -> "Adapter | None":
     return adapter
 
 
-def report(
+async def report(
     config: Config,
     data: Data,
     toolbox: Toolbox,
@@ -70,7 +70,7 @@ def report(
     audits: list[Audit],
 ) -> Check:
     from ..rollouts.vllm.launch import supported_rank
-    from .gate.statistics import smallest_gain
+    from .gate.outlook import outlook
     from .hardware.plan import plan_gpus
 
     vllm = config.hardware.vllm
@@ -84,7 +84,7 @@ def report(
     if min(lengths["train"]) >= limit:
         raise InputError(f"Every prompt fills the {limit} tokens of {config.model}'s context. Shorten the prompts.")
     longest = max(map(max, lengths.values()))
-    provable = smallest_gain(count_groups(data.splits["gate"]), config.alpha)
+    provable = outlook(config.gate, count_groups(data.splits["gate"]), len(config.schedule))
     return Check(
         model=config.model,
         revision=base.source.revision,
@@ -97,8 +97,21 @@ def report(
         not_held_out=data.not_held_out,
         too_long=sum(length >= limit for split in lengths.values() for length in split),
         stages=list(config.schedule),
-        smallest_gain=provable if isfinite(provable) else None,
+        smallest_gain=provable.smallest_gain,
+        smallest_drop=provable.smallest_drop,
+        gate_samples=provable.samples,
+        probes=await _describe_probes(config, data),
         engine=placement.engine,
         lag=placement.lag,
         gpus=plan_gpus(config, base.config, placement, gpu_memory, int(min(longest + config.agent.max_tokens, limit))),
     )
+
+
+async def _describe_probes(config: Config, data: Data) -> list[str]:
+    """Which also makes a bad probe file fail before weights load."""
+    from .gate.probe_files import open_probe_files
+
+    if not config.gate.probes:
+        return []
+    async with open_probe_files(config, data, config.alpha) as probes:
+        return [probe.description for probe in probes]

@@ -102,7 +102,10 @@ async def _try(grader: Grader, task: Task, thorough: bool) -> _Trial:
     config, verifier = grader.route(task), grader.verifier_of(task)
     texts = empty_answers(task, config)
     trial = _Trial(task, dict(zip(texts, await _verdicts(grader, task, texts), strict=True)))
-    trial.is_exact = config is not None and config.kind != "judge" and not grader.has_outcome_function
+    kind = config.kind if config else None
+    trial.is_exact = kind not in (None, "judge") and not grader.has_outcome_function
+    if kind == "judge" and trial.empty[NON_ANSWER].score is None:
+        return trial  # Each further call to a judge that is down would wait through its retries.
     if thorough or trial.is_exact:
         async for text in right_answers(task, verifier):
             if text not in trial.right:

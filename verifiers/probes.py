@@ -41,17 +41,17 @@ def empty_answers(task: Task, config: VerifierConfig | None) -> list[str]:
 
 
 def _constant_programs(task: Task) -> list[str]:
-    """Only the value that the first test expects can pass them all."""
+    """Only the value that the first test expects can pass them all. A lone test is faulted only if that is a guess."""
     tests = task.columns.get("tests") or ""
     nodes = list(ast.walk(ast.parse(tests if isinstance(tests, str) else "\n".join(map(str, tests)))))
-    first = next((node.test for node in nodes if isinstance(node, ast.Assert)), None)
-    if isinstance(first, ast.Compare):
-        value = ast.unparse(first.comparators[0])
-    else:
-        value = str(not isinstance(first, ast.UnaryOp))
-    if first is None or value not in _GUESSABLE:
+    value, *others = [_expected(node.test) for node in nodes if isinstance(node, ast.Assert)] or [None]
+    if value not in _GUESSABLE and set(others) != {value}:
         return []
     called = {node.func.id for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)}
     names = called.difference(dir(builtins)).union(re.findall(r"^def (\w+)", task.reference, re.MULTILINE))
     names.update(filter(None, [task.columns.get("entry_point")]))
     return ["\n".join(f"def {name}(*_, **__): return {value}" for name in sorted(names))]
+
+
+def _expected(test: ast.expr) -> str:
+    return ast.unparse(test.comparators[0]) if isinstance(test, ast.Compare) else str(not isinstance(test, ast.UnaryOp))

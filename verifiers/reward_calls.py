@@ -146,8 +146,10 @@ class RewardCall:
             for key in result.keys() - {"score"}:
                 self._log(key, result[key])
             values = [_number(result["score"])]
+        elif isinstance(result, Verdict) and isinstance(result.score, Real | None):
+            values = [Verdict(result.score, str(result.reason))]
         else:
-            values = [result if isinstance(result, Verdict) else _number(result)]
+            values = [_number(result)]
         return Returned(values, {name: fmean(logged) for name, logged in self._logged.items()})
 
 

@@ -123,6 +123,7 @@ def test_task_text_cannot_command_the_terminal(cli, tmp_path):
         (["verify", "t.jsonl", "--verifier", "judge"], "needs `rubric`"),
         (["evolve", "quickstart", "rewards=[nothing.py:f]"], "nothing.py does not exist"),
         (["evolve", "quickstart", "rewards=[environment]"], "Set agent.environment"),
+        (["check", "quickstart", "gate.probes=[nothing.jsonl]"], "nothing.jsonl"),
         (["log", "nothing"], "not a run folder"),
     ],
 )

@@ -39,7 +39,7 @@ def job(toy_job, tmp_path):
         for name, source in sources.items():
             (tmp_path / "job" / f"{name}.py").write_text(textwrap.dedent(source))
         config = tmp_path / "job" / "job.yaml"
-        config.write_text(json.dumps({"extends": str(toy_job), "verifier": None} | settings))
+        config.write_text(json.dumps({"extends": str(toy_job), "verifier": None, "gate": {"samples": 1}} | settings))
         return load_config(config, overrides)
 
     return write

@@ -48,7 +48,7 @@ def test_the_toy_task_is_learnt_and_the_gate_accepts_it(toy_run):
     assert star.counts["own_traces"] > 0
     assert f"{star.counts['hinted_traces']:.0f} needed a hint" in star.training
     assert star.counts["hinted_traces"] > 0
-    assert grpo.evidence.alpha == 0.025
+    assert star.evidence.alpha + grpo.evidence.alpha == pytest.approx(0.05)
     assert (toy_run.before.status, toy_run.after.status) == ("failed", "passed")
 
 

@@ -71,14 +71,16 @@ def test_queries_that_honestly_share_a_result_are_no_fault(audited, tmp_path):
 def test_tests_that_a_constant_passes_or_the_reference_fails_are_flawed():
     reference = "def even(n): return n % 2 == 0"
     suites = [["even(2) == True", "even(3) == False"], ["even(2) == True", "even(4)"], ["not even(2)", "even(3)"]]
+    suites += [["even(2) + 6 == 7"], ["even(2) == 1.0", "even(4) == 1.0"]]
 
     async def flaws(grader):
         tasks = [task(0, reference, tests=[f"assert {test}" for test in suite]) for suite in suites]
         return [await flaw_of(grader, each) for each in tasks]
 
     with closing(Grader(VerifierConfig(kind="python"), {}, [], build_verifier, print)) as grader:
-        sound, weak, wrong = asyncio.run(flaws(grader))
-    assert sound is None
+        sound, weak, wrong, lone, same = asyncio.run(flaws(grader))
+    assert sound is lone is None
+    assert "return 1.0” passes" in same
     assert "return True” passes" in weak
     assert wrong.startswith("its own reference fails")
 
