@@ -26,6 +26,7 @@ if sys.version_info >= (3, 10):
     from _weightloop.imported import AnswerFinder
     sys.meta_path.insert(0, AnswerFinder(os.path.join(os.path.dirname(os.path.dirname(__file__)), {!r})))
 """
+_MISSING_PROGRAM = " (a program outside the system's folders must be in `sandbox.readable`)"
 _NOT_CODE = ("text", "txt", "output", "console", "plaintext")
 _COMPILED = (".c", ".h", ".cc", ".cpp", ".hpp", ".go", ".rs", ".java", ".kt", ".cs")
 _SUCCESSFUL_EXIT = re.compile(r"(?:\b|_)(?:[eE]xit|halt|exitProcess) ?\( ?(?:0|EXIT_SUCCESS)? ?\)")
@@ -87,7 +88,8 @@ class CommandVerifier:
         command = self._command.replace(RECEIPT, receipt)
         run = await self._sandbox.run_command(command, {**files, self._answer_file: content}, self._timeout)
         if not run.ok:
-            return Verdict(0.0, f"the command {run.ending}{_last_words(run)}")
+            advice = _MISSING_PROGRAM if run.status in (126, 127) else ""
+            return Verdict(0.0, f"the command {run.ending}{_last_words(run)}{advice}")
         if changed := [name for name in run.changed if name != self._answer_file]:
             return Verdict(0.0, f"the suite's file {changed[0]} was changed; if the command builds it, leave it out")
         if wants_receipt and receipt not in run.stdout + run.stderr:

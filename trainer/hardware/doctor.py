@@ -1,10 +1,8 @@
 """A self-test, on the user's own hardware, of the parts that differ most from one machine to another."""
 
 import asyncio
-import sqlite3
 import tempfile
 from collections.abc import Awaitable, Callable
-from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
@@ -16,7 +14,6 @@ from ...rollouts.engine import Continuation, Engine, Request
 from ...rollouts.model.adapter import Adapter
 from ...rollouts.model.loading import default_pack_tokens
 from ...verifiers.base import InputError
-from ...verifiers.sqlite import QueryError, run_query
 from ..base_model import inspect_model
 from ..config import Config
 from ..errors import TrainingError
@@ -26,6 +23,7 @@ from ..learner.interface import Learning
 from ..learner.launch import Ranks, local_world_size, world_size
 from ..learner.sample import Sample
 from ..tracking.progress import Progress
+from .confinement import check_confinement
 from .plan import actual_placement, say_if_ranks_are_missing
 
 _PROMPTS = ("Describe a quiet harbour.", "Explain how bread rises.", "List uses for a rope.", "Tell a short story.")
@@ -121,25 +119,6 @@ def _imitated(sample: Sample, weight: float = 1.0) -> Sample:
     return Sample(sample.tokens, sample.positions, [weight] * len(sample.positions))
 
 
-async def _sandbox(folder: Path) -> Finding:
-    database, outside = folder / "doctor.sqlite", folder / "outside.sqlite"
-    with closing(sqlite3.connect(database)) as connection:
-        connection.executescript("CREATE TABLE t (x); INSERT INTO t VALUES (1);")
-    attempts = {
-        "a write": "DELETE FROM t",
-        "another file": "ATTACH '{}' AS outside".format(str(outside).replace("'", "''")),
-        "an endless query": "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r) SELECT COUNT(*) FROM r",
-    }
-    for name, sql in attempts.items():
-        try:
-            await run_query(str(database), sql, 0.5)
-        except QueryError:
-            continue
-        return False, f"{name} was allowed"
-    rows = (await run_query(str(database), "SELECT x FROM t", 5)).rows
-    return len(rows) == 1 and not outside.exists(), f"SQL reads, and is refused {', '.join(attempts)}"
-
-
 async def diagnose(config: Config, ranks: Ranks, progress: Progress) -> Diagnosis:
     tests: list[SelfTest] = []
 
@@ -159,7 +138,7 @@ async def diagnose(config: Config, ranks: Ranks, progress: Progress) -> Diagnosi
     base = inspect_model(config.model, config.revision, hardware.precision, ranks.device)
     placement, _ = actual_placement(hardware, local_world_size())
     with tempfile.TemporaryDirectory() as scratch:
-        await run("sandbox", lambda: _sandbox(Path(scratch)))
+        await run("sandbox", lambda: check_confinement(config, Path(scratch)))
         async with base.open_engine(config, placement, Path(scratch), config.lora.rank) as engine:
             learner = ranks.learner(base.source, config.lora, 0, hardware.pack_tokens)
             bench = _Bench(base.chat, engine, learner, gap_limit(learner.dtype, hardware.max_sampler_gap))

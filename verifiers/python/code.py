@@ -6,11 +6,11 @@ import textwrap
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from ..sandbox.suite import parse
+from ..sandbox.syntax import UNCHECKED, parse
 
 MAX_ANSWER_LENGTH = 200_000
 
-_FENCE = re.compile(r"([ \t]*)(`{3,}|~{3,})[ \t]*([\w+#.-]*)[^`]*")
+_FENCE = re.compile(r"([ \t]*+)(`{3,}+|~{3,}+)[ \t]*+([\w+#.-]*+)[^`]*+")
 _FENCE_AFTER_PROSE = re.compile(r"(?<=[.:!] )(?=```\w+\r?$)|(?<=[.:!])(?=```\w+\r?$)", re.MULTILINE)
 _PYTHON = ("python", "python3", "py", "py3", "")
 _CODE_LINE = re.compile(r"(?:def|async def|class|import|from) \w|@\w|\w+ ?= ?\S")
@@ -77,12 +77,15 @@ def _choose(texts: list[str], wanted: Collection[str]) -> str:
         return chosen
     trees = (_tree(text) for text in texts if text is not chosen)
     support = [node for tree in trees if tree for node in tree.body if _supports(node, chosen)]
-    return "\n".join([*map(ast.unparse, support), textwrap.dedent(chosen)]) if "__future__" not in chosen else chosen
+    try:
+        return chosen if "__future__" in chosen else "\n".join([*map(ast.unparse, support), textwrap.dedent(chosen)])
+    except (RecursionError, ValueError):
+        return chosen
 
 
 def _supports(node: ast.stmt, chosen: str) -> bool:
     if isinstance(node, ast.Import | ast.ImportFrom):
-        return any((alias.asname or alias.name) in chosen for alias in node.names) and "." not in ast.unparse(node)[:6]
+        return any((alias.asname or alias.name) in chosen for alias in node.names)
     constant = isinstance(node, ast.Assign) and not any(isinstance(part, ast.Name) for part in ast.walk(node.value))
     return constant or isinstance(node, _DEFINITIONS)
 
@@ -96,7 +99,7 @@ def _without_prose(answer: str, starter: str) -> str:
     margins = [number for number in range(first + 1, len(lines)) if lines[number][:1].isalpha()]
     prose = [number for number in margins if not _CODE_LINE.match(lines[number])]
     for end in [len(lines), *reversed(prose[:_TRIMS])]:
-        if parse(code := "\n".join(lines[first:end])):
+        if _tree(code := "\n".join(lines[first:end])):
             return code
     return answer
 
@@ -107,6 +110,7 @@ def _with_starter(code: str, wanted: Collection[str], starter: str) -> str:
         return _continued(starter, code)
     code = code if parse(code) else textwrap.dedent(code)
     futures = "".join(re.findall(r"^from __future__ .*\n", code, re.MULTILINE))
+    starter = starter if parse(starter) else f"{starter.rstrip()} ..."
     return f"{futures}{starter}\n{code.replace(futures, '', 1)}" if wanted and parse(starter) else code
 
 
@@ -121,6 +125,6 @@ def _continued(starter: str, body: str) -> str:
 def _compiles(code: str) -> bool:
     """Unlike parsing, this notices a `return` that has fallen out of its function."""
     try:
-        return bool((tree := parse(code)) and compile(tree, "answer.py", "exec"))
+        return bool((tree := parse(code)) and compile(tree, UNCHECKED, "exec"))
     except (SyntaxError, RecursionError):
         return False

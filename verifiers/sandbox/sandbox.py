@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 
 from ..base import InputError
 from .config import SandboxConfig
+from .literal import judge_literals
 from .results import Outcome, Run, SandboxError
 from .server import Server
 from .suite import Suite, plan_suite
@@ -45,8 +46,15 @@ class Sandbox:
     def run_tests_sync(self, code: str, tests: str | Sequence[str] | Suite, seconds: float = 5.0) -> Outcome:
         """Runs statements that use what the code defines, in a process that the code can neither read nor bend."""
         suite = tests if isinstance(tests, Suite) else plan_suite(tests)
-        reply = self._submit([{"role": "tests", **vars(suite)}, {"role": "answer", "code": code}], seconds)
-        return _outcome(_run(reply), reply["report"], suite)
+        if suite.literals:
+            calls = [(test.function, test.arguments) for test in suite.literals]
+            reply = self._submit([{"role": "calls", "code": code, "calls": calls}], seconds)
+            if outcome := judge_literals(suite.literals, suite.tests, _run(reply), reply["report"]):
+                return outcome
+        reply = self._submit(
+            [{"role": "tests", **vars(suite), "literals": None}, {"role": "answer", "code": code}], seconds
+        )
+        return _outcome(_run(reply), reply["report"])
 
     async def run_command(self, command: str, files: Files | None = None, seconds: float = 5.0) -> Run:
         return await self._off_loop(lambda: self.run_command_sync(command, files, seconds))
@@ -138,14 +146,14 @@ def _run(reply: dict[str, Any]) -> Run:
     return Run(reply["status"], reply["stdout"], reply["stderr"], reply["stopped"], tuple(reply["changed"]))
 
 
-def _outcome(run: Run, report: str, suite: Suite) -> Outcome:
+def _outcome(run: Run, report: str) -> Outcome:
     """Only the tests' process can write the report: a line as each step begins, then one for the verdict."""
     *_, before, last = ["", "", *report.split("\n")[:-1]]
     word, _, detail = last.partition(" ")
     if word == "unfit":
         raise InputError(f"the tests cannot run: {detail}")
     if word == "passed":
-        return Outcome(True, "the test passed" if len(suite.tests) == 1 else "all the tests passed")
+        return Outcome(True, "all the tests passed")
     if word == "failed" and not run.stopped:
         return Outcome(False, f"{before}: {detail}")
     return Outcome(False, f"{(before if word == 'failed' else last) or 'the answer'} {run.ending}")

@@ -5,16 +5,17 @@ import builtins
 import re
 import symtable
 import sys
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..base import InputError
 from ..text import excerpt
+from .literal import LiteralTest, literal_test
+from .syntax import UNCHECKED, parse
 
 _ALIASES = {"np": "numpy", "pd": "pandas"}
 _LIBRARIES = {*sys.stdlib_module_names, *_ALIASES, "numpy", "pandas", "pytest"}
-_BUILTINS = {*dir(builtins), "__file__"}
+_BUILTINS = {*dir(builtins), "__builtins__", "__file__"}
 _CLASS_NAME = re.compile(r"[A-Z][A-Za-z0-9]*")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
@@ -29,14 +30,8 @@ class Suite:
     """The names that come from the answer."""
     classes: list[str]
     """Those of them that are classes. Only their objects may do arithmetic with the tests' own values."""
-
-
-def parse(source: str) -> ast.Module | None:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
+    literals: list[LiteralTest] | None = None
+    """The tests again, where all are of this form."""
 
 
 def plan_suite(
@@ -46,7 +41,12 @@ def plan_suite(
     statements = [test.strip() for test in ([tests] if isinstance(tests, str) else tests) if test.strip()]
     if not statements:
         raise InputError("there are no tests")
-    tree = ast.Module([node for source in (setup, *statements) for node in _statements(source)], [])
+    trees = [_parsed(source) for source in statements]
+    literals = [test for test in map(literal_test, trees) if test]
+    called = {test.function for test in literals}
+    if len(literals) == len(trees) and not (setup or starter or called & _BUILTINS - {entry_point}):
+        return Suite("", "", statements, sorted(called), [], literals)
+    tree = ast.Module([node for part in (_parsed(setup), *trees) for node in part.body], [])
     statements += _uncalled_tests(tree, entry_point)
     nodes = list(ast.walk(tree))
     if not any(map(_can_fail, nodes)):
@@ -77,10 +77,10 @@ def _body(source: str) -> list[ast.stmt]:
     return tree.body if source and (tree := parse(source)) else []
 
 
-def _statements(source: str) -> list[ast.stmt]:
+def _parsed(source: str) -> ast.Module:
     if (tree := parse(source)) is None:
         raise InputError(f"the test “{excerpt(source)}” is not valid Python")
-    return tree.body
+    return tree
 
 
 def _uncalled_tests(tree: ast.Module, entry_point: str) -> Iterator[str]:
@@ -109,8 +109,7 @@ def _can_fail(node: ast.AST) -> bool:
 
 def _free_names(source: str) -> set[str]:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            module = symtable.symtable(source, "tests", "exec")
+        module = symtable.symtable(source, UNCHECKED, "exec")
     except SyntaxError as error:
         raise InputError(f"the tests are not valid Python: {error.msg}") from None
     used, bound, tables = set(), set(), [module]

@@ -4,9 +4,11 @@ import builtins
 import sys
 from collections.abc import Callable
 from operator import is_
+from types import CoroutineType
 from typing import Any
 
 from . import values
+from .proxy import Proxy, awaited, cast
 
 _SMALL = 1 << 63
 _SCALARS = frozenset({type(None), bool, float, str})
@@ -17,8 +19,8 @@ _ERROR_MODULES = ("builtins", "dataclasses", "decimal", "json.decoder", "numpy.l
 class Codec:
     """A scalar stands for itself, and anything else is a list that begins with its kind."""
 
-    def __init__(self, make_proxy: Callable[[int], object]) -> None:
-        self._make_proxy = make_proxy
+    def __init__(self, link: object, guarded: bool) -> None:
+        self._link, self._first_role = link, "object" if guarded else "instance"
         self.exported: list[Any] = []
         self._export_numbers: dict[int, int] = {}
         self._imported: dict[int, Any] = {}
@@ -59,7 +61,7 @@ class Codec:
             return value
         if isinstance(value, BaseException):
             return ["error", self.encode(type(value)), self.encode_all(list(value.args)), self._encode_details(value)]
-        return ["mine", self.export(value)]
+        return ["coroutine" if isinstance(value, CoroutineType) else "mine", self.export(value)]
 
     def _encode_details(self, error: BaseException) -> Any:
         return self.encode({name: value for name, value in vars(error).items() if not name.startswith("_")})
@@ -97,7 +99,9 @@ class Codec:
             case ["yours", number]:
                 return self.exported[number]
             case ["mine", number]:
-                return self._import(number, lambda: self._make_proxy(number))
+                return cast(self._import(number, lambda: Proxy(self._link)), self._first_role)
+            case ["coroutine", number]:
+                return awaited(self.decode(["mine", number]))
             case ["type", name]:
                 return values.TYPES[name]
             case ["error type", number, module, name, bases]:

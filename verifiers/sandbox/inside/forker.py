@@ -1,5 +1,7 @@
 """The warm process that every job is forked from. It handles descriptors and never reads what is behind them."""
 
+# ruff: noqa: PTH120, PTH123, PTH208
+
 import contextlib
 import gc
 import marshal

@@ -1,5 +1,7 @@
 """For a command whose suite imports the answer: the import yields proxies, and the answer runs in a fork."""
 
+# ruff: noqa: PTH119, PTH122
+
 import builtins
 import os
 import sys
@@ -50,14 +52,14 @@ class _Loader:
         answer = link.load()
 
         def fetch(name: str) -> Any:
+            if name == "__all__":  # `from answer import *` must not replace the suite's tools
+                taken = {*sys._getframe(1).f_globals, *dir(builtins), *sys.stdlib_module_names, "load_tests"}
+                return [each for each in link.ask("names", answer) if each not in taken and not each.startswith("_")]
             if name.startswith("__"):
                 raise AttributeError(name)
             return cast(getattr(answer, name), "class" if name[0].isupper() and "_" not in name else "object")
 
-        # `from answer import *` must not replace the suite's tools or its tests.
-        taken = {*dir(builtins), *sys.stdlib_module_names, "pytest", "np", "numpy", "load_tests"}
-        names = [name for name in link.ask("names", answer) if name not in taken and not name.startswith("_")]
-        vars(module).update(__getattr__=fetch, __all__=names, __file__=self._real.origin)
+        vars(module).update(__getattr__=fetch, __file__=self._real.origin)
 
     def _load(self, module: ModuleType) -> ModuleType:
         module.__file__ = self._real.origin

@@ -1,5 +1,7 @@
 """Which files a job may touch."""
 
+# ruff: noqa: PTH112, PTH119, PTH120, PTH208
+
 import os
 import site
 import struct
@@ -16,8 +18,11 @@ _RIGHTS_BY_VERSION = {1: 13, 2: 14, 3: 15, 4: 15}
 _LIBRARIES = ["/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/etc/ld.so.cache"]
 _DATA = ["/dev/zero", "/dev/random", "/dev/urandom", "/etc/localtime", "/usr/share/zoneinfo"]
 # Not all of /usr: containers keep projects in /usr/src.
-SYSTEM_PROGRAMS = [
+_SYSTEM_PROGRAMS = [
     "/bin",
+    "/etc/alternatives",
+    "/etc/ssl/openssl.cnf",
+    os.path.dirname(sys.executable),
     *(f"{root}/{name}" for root in ("/usr", "/usr/local") for name in ("bin", "include", "libexec", "share")),
 ]
 
@@ -43,6 +48,11 @@ def interpreter_files() -> list[str]:
     names = os.listdir(libraries) if os.path.isdir(libraries) else []
     shared = [f"{libraries}/{name}" for name in names if name.endswith(".so") or ".so." in name]
     return [*import_folders(), *shared, sys.executable, f"{sys.prefix}/pyvenv.cfg", *_LIBRARIES, *_DATA]
+
+
+def system_programs() -> list[str]:
+    names = os.listdir("/etc") if os.path.isdir("/etc") else []
+    return [*_SYSTEM_PROGRAMS, *(f"/etc/{name}" for name in names if name.startswith("java"))]
 
 
 def ruleset(scratch: str, readable: Iterable[str]) -> int:

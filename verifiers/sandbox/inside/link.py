@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .codec import Codec
-from .proxy import OPERATIONS, Proxy, check_reach
+from .proxy import OPERATIONS, check_reach
 
 _MAX_KEPT_CONTAINERS = 1000
 _dumps = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
@@ -24,12 +24,14 @@ class BrokenLink(BaseException):
 class Link:
     def __init__(self, incoming: int, outgoing: int, guarded: bool) -> None:
         self._incoming, self._outgoing = incoming, outgoing
-        self._codec = Codec(lambda _: Proxy(self))
+        self._codec = Codec(self, guarded)
         self._depth = 0
         self._turn = _thread.RLock()  # pyright: ignore[reportAttributeAccessIssue]
         self.guarded = guarded
         """True on the tests' side, which trusts nothing that it is sent."""
         self.on_break: Callable[[str], object] = lambda _: None
+        self.passes_exits = False
+        """Whether the answer's SystemExit is raised here. Only a caller that catches it may say so."""
         self.last_call: tuple[tuple[Any, ...], Any] | None = None
         """Its arguments and its result."""
 
@@ -64,7 +66,7 @@ class Link:
                     sys.stdout.write(printed)
             except Exception as error:
                 raise self._broken(f"what the answer sent cannot be read ({type(error).__name__})") from None
-        if isinstance(result, SystemExit) and word != "returned" and self.guarded:
+        if isinstance(result, SystemExit) and word != "returned" and self.guarded and not self.passes_exits:
             raise self._broken("the answer tried to exit")
         if word != "returned":
             raise result if isinstance(result, BaseException) else self._broken("the answer sent a forged message")

@@ -89,7 +89,6 @@ class Proxy:
 
     def __init__(self, link: Any) -> None:
         object.__setattr__(self, "_proxy_link", link)
-        cast(self, "object" if link.guarded else "instance")
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         makes = self._proxy_role == "class"
@@ -122,7 +121,7 @@ class Proxy:
         return type(plain) in (dict, set, tuple, list) and plain == other
 
     def __contains__(self, item: object) -> bool:
-        return _ask(self, "contains", item) if _may_see(self, item) else item in iter(self)
+        return _ask(self, "contains", item) if _may_see(self, item) else any(item == each for each in self)
 
     def __exit__(self, kind: object, error: BaseException | None, frames: object) -> Any:
         suppress = _ask(self, "exit", None if isinstance(error, AssertionError) else error)
@@ -131,14 +130,10 @@ class Proxy:
     def __deepcopy__(self, memo: object) -> Any:
         return cast(_ask(self, "deepcopy"), self._proxy_role)
 
-    def __await__(self) -> Any:
-        yield from ()
-        return _ask(self, "await")
-
 
 def cast(value: Any, role: str) -> Any:
     """Notes what the tests know a proxy to be: a "class" that they name, an "instance" that they made of one, a
-    "resumer" of an iterator, or any other "object"."""
+    "resumer" of an iterator, or any other "object", as each becomes again when the answer hands it back."""
     if isinstance(value, Proxy):
         object.__setattr__(value, "_proxy_role", role)
     return value
@@ -146,6 +141,11 @@ def cast(value: Any, role: str) -> Any:
 
 def _ask(proxy: Proxy, operation: str, *arguments: Any) -> Any:
     return proxy._proxy_link.ask(operation, proxy, *arguments)
+
+
+async def awaited(proxy: Proxy) -> Any:
+    """A real coroutine, as asyncio insists on, for one in the other process."""
+    return _ask(proxy, "await")
 
 
 def _may_see(proxy: Proxy, operand: object) -> bool:
@@ -161,8 +161,8 @@ def _binary(name: str, reflected: bool) -> Callable[..., Any]:
     def method(self: Proxy, other: object) -> Any:
         if not _may_see(self, other):
             return NotImplemented
-        result = self._proxy_link.ask(name, *((other, self) if reflected else (self, other)))
-        return cast(result, self._proxy_role)
+        role = self._proxy_role
+        return cast(self._proxy_link.ask(name, *((other, self) if reflected else (self, other))), role)
 
     return method
 

@@ -1,5 +1,7 @@
 """Rulings on the calls that a filter cannot judge alone: new processes, signals, and changes of mode or time."""
 
+# ruff: noqa: PTH101, PTH110, PTH115, PTH118, PTH123, PTH208
+
 import contextlib
 import ctypes
 import errno
@@ -85,6 +87,7 @@ class Referee:
         try:
             start = f"/proc/{caller}/" + ("cwd" if base == _CURRENT_FOLDER else f"fd/{base}")
             target = os.path.join(start, os.fsdecode(_peek(caller, path, 4096).partition(b"\0")[0])) if path else start
+            target = target.replace("/proc/self/", f"/proc/{caller}/", 1)
             no_follow = name == "utimensat" and path and arguments[3] & _NO_FOLLOW
             descriptor = os.open(target, os.O_PATH | (os.O_NOFOLLOW if no_follow else 0))
             try:

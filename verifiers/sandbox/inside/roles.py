@@ -1,7 +1,8 @@
-"""What a confined process does: run a script, a command, an answer under test, or the tests."""
+"""What a confined process does: run a script, a command, an answer under test or on given arguments, or the tests."""
 
 import atexit
 import contextlib
+import marshal
 import os
 import signal
 import sys
@@ -9,7 +10,11 @@ from types import ModuleType
 from typing import Any
 
 from .link import Link
+from .reasons import describe
 from .tests import run_tests
+
+RECURSION_LIMIT = 10_000
+"""Copying a nested value takes several frames for each level."""
 
 
 def play(part: dict[str, Any], descriptors: list[int]) -> int:
@@ -18,9 +23,12 @@ def play(part: dict[str, Any], descriptors: list[int]) -> int:
         for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored, signal.SIG_DFL)
         os.execv("/bin/sh", ["sh", "-c", part["command"]])
+    sys.setrecursionlimit(RECURSION_LIMIT)
     if part["role"] == "script":
         return _run_script(part["code"])
-    if part["role"] == "tests":
+    if part["role"] == "calls":
+        _make_calls(part["code"], part["calls"], *descriptors)
+    elif part["role"] == "tests":
         run_tests(part, Link(*descriptors[:2], guarded=True), report=descriptors[2])
     else:
         Link(*descriptors, guarded=False).serve(lambda: _execute(part["code"], "answer"))
@@ -32,6 +40,29 @@ def _execute(code: str, name: str) -> ModuleType:
     module.__file__ = "answer.py"
     exec(compile(code, "answer.py", "exec"), vars(module))
     return module
+
+
+def _make_calls(code: str, calls: list[tuple[str, tuple[Any, ...]]], report: int) -> None:
+    def say(line: str) -> None:
+        os.write(report, f"{line}\n".encode(errors="replace"))
+
+    try:
+        module = _execute(code, "answer")
+    except BaseException as error:
+        return say(describe(error))
+    say("loaded")
+    for name, arguments in calls:
+        if not hasattr(module, name):
+            return say("undefined")
+        try:
+            result = getattr(module, name)(*arguments)
+        except BaseException as error:
+            return say(f"raised {describe(error)}")
+        try:
+            marshal.dumps(result)  # which refuses subclasses, and with them any `__repr__` of the answer's
+            say(f"returned {ascii(result)[:10_000]}")
+        except Exception:
+            return say("odd")
 
 
 def _run_script(code: str) -> int:

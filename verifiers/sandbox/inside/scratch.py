@@ -1,5 +1,7 @@
 """The one folder that a job may write to."""
 
+# ruff: noqa: PTH101, PTH103, PTH104, PTH106, PTH108, PTH113, PTH120, PTH123, PTH208
+
 import os
 import stat
 

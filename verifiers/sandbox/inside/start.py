@@ -1,5 +1,7 @@
 """Splitting a new interpreter into the supervisor and the forker."""
 
+# ruff: noqa: PTH102
+
 import os
 import socket
 import sys

@@ -1,5 +1,7 @@
 """The process that takes jobs from weightloop, starts them through the forker, and holds them to their limits."""
 
+# ruff: noqa: PTH106, PTH110
+
 import contextlib
 import json
 import marshal
@@ -76,7 +78,7 @@ class Supervisor:
         if landlock.version():
             readable = [*landlock.interpreter_files(), *settings["readable"]]
             self._rulesets[False] = landlock.ruleset(folder, readable)
-            self._rulesets[True] = landlock.ruleset(folder, [*readable, *landlock.SYSTEM_PROGRAMS])
+            self._rulesets[True] = landlock.ruleset(folder, [*readable, *landlock.system_programs()])
 
     def run(self, job: dict[str, Any]) -> dict[str, Any]:
         scratch.fill(self._folder, job["files"])
@@ -96,7 +98,7 @@ class Supervisor:
     def _start(self, job: dict[str, Any], ends: dict[str, int]) -> None:
         stdin = _in_memory(job["stdin"])
         spent = [stdin, *ends.values()]
-        extras: list[list[int]] = [[]]
+        extras = [[ends["report"]] if job["parts"][0]["role"] == "calls" else []]
         if len(job["parts"]) == 2:
             requests, replies = os.pipe(), os.pipe()
             extras = [[replies[0], requests[1], ends["report"]], [requests[0], replies[1]]]
@@ -142,7 +144,8 @@ class Supervisor:
                     stopped = stopped or f"it printed more than {MAX_OUTPUT_BYTES >> 20} MiB"
             now = time.monotonic()
             if status is not None or stopped:
-                _kill_below(self._forker)
+                if stopped or meter.starts or referee.tests or not self._listener:
+                    _kill_below(self._forker)
                 if now - running > _KILLING_SECONDS:
                     sys.exit("a job's processes would not end")
             elif now - ticked >= TICK_SECONDS:

@@ -1,5 +1,7 @@
 """What the processes of a job use between them, read from /proc."""
 
+# ruff: noqa: PTH116, PTH123, PTH208
+
 import contextlib
 import os
 
@@ -78,9 +80,11 @@ class Meter:
             return TOO_MANY_TASKS
         if self._processor_seconds(list(processes)) > self._seconds:
             return f"it used more than {self._seconds:g} s of processor time"
-        # A task that waits for a processor or a disk is in state R or D, so a busy machine adds nothing here.
-        if processes and not any(state in b"RD" for tasks in states.values() for state in tasks.values()):
-            self._asleep += elapsed
+        # A task that waits for a processor is in state R, so a busy machine adds nothing here. State D is mostly a
+        # slow disk, but a parent can stay in it after `vfork`.
+        present = {state for tasks in states.values() for state in tasks.values()}
+        if present and b"R" not in present:
+            self._asleep += elapsed / 10 if b"D" in present else elapsed
         if self._asleep > (patience := max(2, 3 * self._seconds)):
             return f"it slept or waited for more than {patience:g} s"
         living = ([task for task, state in tasks.items() if state not in b"ZX"] for tasks in states.values())
