@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from weightloop.verifiers.config import VerifierConfig
+from weightloop.verifiers.databases import run_query
 from weightloop.verifiers.files import load_tasks
-from weightloop.verifiers.sqlite import run_query
 from weightloop.verifiers.task import Task
 from weightloop.verifiers.tasks_config import TasksConfig
 from weightloop.verifiers.verifier import build_verifier
