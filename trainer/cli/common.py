@@ -22,7 +22,7 @@ app = typer.Typer(
 
 ConfigName = Annotated[str, typer.Argument(metavar="CONFIG", help="A YAML file, or a preset such as quickstart.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Overrides, such as seed=1.")]
-TaskFile = Annotated[str, typer.Argument(metavar="FILE", help="A JSONL or JSON task file.")]
+TaskFile = Annotated[str, typer.Argument(metavar="FILE", help="A task file, or hf:NAME.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 PromptColumn = Annotated[str | None, typer.Option(help="The column that holds the question.")]
 AnswerColumn = Annotated[str | None, typer.Option(help="The column that holds the reference.")]

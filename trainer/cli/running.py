@@ -30,7 +30,7 @@ def evolve(
 def doctor(config: ConfigName = "quickstart", overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Test a config's model, engine and ranks on this hardware. Launch it as you would `evolve`."""
     with stdout_to_stderr():
-        diagnosis = api.doctor(load_config(config, ["tasks.path=unread", *(overrides or ())]))
+        diagnosis = api.doctor(load_config(config, ["tasks.path=unread", "tasks.sources=[]", *(overrides or ())]))
     if diagnosis is not None:
         show(diagnosis, "\n".join(f"{test.status:8}{test.name}: {test.detail}" for test in diagnosis.tests), as_json)
         raise typer.Exit(0 if diagnosis.ok else 1)
