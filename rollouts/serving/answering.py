@@ -78,7 +78,7 @@ class Answering:
     async def reply(self, listener: Listener | None = None) -> Reply:
         deltas = Deltas(listener) if listener else None
         if self._by_client or not self._version.toolbox:
-            self._engine.watch(self._prompt, self._tools.call_starts, deltas)
+            self._engine.watch(self._tools.call_starts, deltas)
         try:
             outcome = await (self._one_turn() if self._by_client else self._episode())
         except StopReached as stop:

@@ -25,6 +25,7 @@ class Steering:
         self._engine = engine
         self._chat = chat
         self._question = question
+        self._watching = False
         self._turn: TurnText | None = None
         self._call_starts: Sequence[str] = ()
         self._deltas: Deltas | None = None
@@ -32,9 +33,9 @@ class Steering:
         self.length = 0
         """Of the whole conversation."""
 
-    def watch(self, prompt: Sequence[int], call_starts: Sequence[str], deltas: Deltas | None) -> None:
+    def watch(self, call_starts: Sequence[str], deltas: Deltas | None) -> None:
         """For a reply of one turn. Of several, none is known to be the answer until it has ended."""
-        self._turn, self._call_starts, self._deltas = TurnText(self._chat, prompt), call_starts, deltas
+        self._watching, self._call_starts, self._deltas = True, call_starts, deltas
 
     @property
     def context_length(self) -> int:
@@ -52,6 +53,8 @@ class Steering:
         return await self._engine.score(continuations, adapter)
 
     async def _generate(self, generate: Generate, request: Request) -> Completion:
+        if self._watching and self._turn is None:
+            self._turn = TurnText(self._chat, request.prompt)
         turn, stops = self._turn, self._question.stop
         if not self._question.greedy:
             request = replace(request, temperature=self._question.temperature, top_p=self._question.top_p)

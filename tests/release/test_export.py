@@ -1,3 +1,4 @@
+import asyncio
 import json
 import re
 import shutil
@@ -12,6 +13,8 @@ from tiny_models import new_learner, random_adapter, source_of, stock_logprobs, 
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from vllm_support import in_a_loop
 
+from weightloop.rollouts.embedded.engine import EmbeddedEngine
+from weightloop.rollouts.engine import Continuation
 from weightloop.trainer import InputError
 from weightloop.trainer.lineage.checkpoints import find_checkpoint
 from weightloop.trainer.lineage.sign_off import promote
@@ -83,6 +86,12 @@ def test_merging_into_bf16_keeps_a_change_smaller_than_its_steps(tiny_source, tm
     nearest = (flat(base) + wanted).bfloat16().float()
     kept, kept_by_nearest = ((weights - flat(base)) @ wanted / (wanted @ wanted) for weights in (flat(merged), nearest))
     assert kept == pytest.approx(1, abs=0.2) and kept_by_nearest < 0.3
+
+    def scores(folder, adapter):
+        engine = EmbeddedEngine(source_of(folder, torch.bfloat16).load(), str, merge=True)
+        return asyncio.run(engine.score([Continuation([1], range(10, 40))], adapter))
+
+    assert scores(tmp_path / "out", None) == scores(source.name, adapter) != scores(source.name, None)
 
 
 def test_nothing_is_overwritten_and_a_failure_leaves_nothing(run, tmp_path, monkeypatch):

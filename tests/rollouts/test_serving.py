@@ -26,6 +26,8 @@ from weightloop.rollouts.serving.question import read_question
 from weightloop.rollouts.serving.server import open_http
 from weightloop.rollouts.serving.version import Version, ungraded
 from weightloop.rollouts.tools.tool import Tool, ToolError
+from weightloop.rollouts.tools.toolbox import open_toolbox
+from weightloop.verifiers.sandbox.config import SandboxConfig
 from weightloop.verifiers.task import Task
 
 NATIVE_CALL = '<tool_call>\n{"name": "look", "arguments": {"word": "cat"}}\n</tool_call>'
@@ -49,9 +51,9 @@ LOOK = Tool.from_schema("look", "Look a word up.", {"properties": {"word": {"typ
 
 
 class Streaming(ScriptedEngine):
-    """Tells each token, and with `hold` never finishes."""
+    """Tells each token, and finishes only once the event `hold`, if any, is set."""
 
-    hold = False
+    hold = None
 
     @contextmanager
     def session(self):
@@ -60,7 +62,7 @@ class Streaming(ScriptedEngine):
             for token in completion.tokens if request.on_tokens else ():
                 request.on_tokens([token])
             if self.hold:
-                await asyncio.Event().wait()
+                await self.hold.wait()
             return completion
 
         with super().session() as scripted:
@@ -340,7 +342,7 @@ async def test_with_a_key_every_request_needs_it(monkeypatch):
 async def test_too_many_requests_are_refused_and_clients_that_leave_free_their_places(monkeypatch):
     monkeypatch.setattr(limits, "MAX_REQUESTS", 2)
     async with served() as (client, engine):
-        engine.hold = True
+        engine.hold = asyncio.Event()
         waiting = [asyncio.create_task(ask(client, user("?"))) for ask in (whole, streamed)]
         await until(lambda: engine.open_sessions == 2)
         with pytest.raises(openai.RateLimitError):
@@ -348,5 +350,30 @@ async def test_too_many_requests_are_refused_and_clients_that_leave_free_their_p
         for task in waiting:
             task.cancel()
         await until(lambda: engine.open_sessions == 0)
-        engine.hold = False
+        engine.hold.set()
         assert (await whole(client, user("?")))[0] == "Hello."
+
+
+@in_a_loop
+async def test_a_server_that_is_stopped_finishes_its_requests():
+    async with served() as (client, engine):
+        engine.hold = asyncio.Event()
+        reply = asyncio.create_task(post(client, json.dumps({"messages": user("?")})))
+        await until(lambda: engine.open_sessions)
+        asyncio.get_running_loop().call_later(0.1, engine.hold.set)
+    assert (await reply)[1]["choices"][0]["message"]["content"] == "Hello."
+
+
+@in_a_loop
+async def test_an_environment_gets_no_column_from_a_client_and_its_observation_is_not_streamed(tmp_path):
+    (tmp_path / "room.py").write_text(
+        "class Room:\n    def reset(self, file, **row):\n        return f' See {file}.'\n"
+    )
+    config = {"environment": f"{tmp_path}/room.py:Room", "system": "{file} {other}"}
+    async with open_toolbox(AgentConfig(**config), SandboxConfig()) as tools:
+        async with served(tools=tools, columns={"file": "a"}, **config) as (client, _):
+            with pytest.raises(openai.BadRequestError, match="takes: none"):
+                await whole(client, user("?"), extra_body={"columns": {"other": "/b"}})
+        async with served(tools=tools, columns={"file": "a", "other": "b"}, **config) as (client, engine):
+            assert (await streamed(client, user("?")))[0] == "Hello."
+    assert "? See a." in engine.chat.decode(engine.requests[0].prompt)
