@@ -68,7 +68,7 @@ async def _open(file: ProbeFile, config: Config, stack: AsyncExitStack) -> list[
     tasks = load_tasks(source, file.verifier.kind if file.verifier else None)
     verifier = stack.enter_context(closing(build_any_verifier(_verifier_of(file, tasks), config.sandbox)))
     if not file.verifier and all(task.kind == "choice" and task.columns.get("choices") for task in tasks):
-        return [ProbeTasks(name, file, "choice", tasks, verifier)]
+        return [ProbeTasks(name, file, "choice", list(map(_without_options, tasks)), verifier)]
     toolbox = await stack.enter_async_context(open_toolbox(file.agent, config.sandbox))
     return [ProbeTasks(name, file, "episodes", tasks, verifier, toolbox)]
 
@@ -87,6 +87,13 @@ def _prompts(file: ProbeFile) -> list[Task]:
         key = digest(prompt)
         tasks[key] = Task(key, key, [{"role": "user", "content": prompt}], "", record, origin)
     return list(tasks.values())
+
+
+def _without_options(task: Task) -> Task:
+    """Shown the list, a small model finds its options equally likely, whatever it knows."""
+    *earlier, last = task.messages
+    question = last["content"].rpartition(f"\n\nA. {task.columns['choices'][0]}")[0] or last["content"]
+    return replace(task, messages=[*earlier, last | {"content": question}])
 
 
 def _verifier_of(file: ProbeFile, tasks: Sequence[Task]) -> VerifierConfig:
