@@ -104,7 +104,7 @@ class Server:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def exchange(self, request: object) -> dict[str, Any]:
+    def exchange(self, request: Any) -> dict[str, Any]:
         """Closes the server if it fails."""
         message = marshal.dumps(request, 4)
         try:

@@ -120,7 +120,7 @@ class Proxy:
         plain = _ask(self, "plain")
         return type(plain) in (dict, set, tuple, list) and plain == other
 
-    def __contains__(self, item: object) -> bool:
+    def __contains__(self: Any, item: object) -> bool:
         return _ask(self, "contains", item) if _may_see(self, item) else any(item == each for each in self)
 
     def __exit__(self, kind: object, error: BaseException | None, frames: object) -> Any:

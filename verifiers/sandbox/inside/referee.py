@@ -18,6 +18,7 @@ from .usage import MAX_TASKS, TOO_MANY_TASKS, Meter, descendants
 _RECEIVE, _SEND, _CARRY_ON = 0xC0502100, 0xC0182101, 1
 _CURRENT_FOLDER, _NO_FOLLOW = -100, 0x100
 _NOW, _OMIT = (1 << 30) - 1, (1 << 30) - 2
+_BOTH_NOW = struct.pack("4q", 0, _NOW, 0, _NOW)
 _MACHINE = os.uname().machine
 _NAMES = {n: name for name, n in numbers(JUDGED, _MACHINE).items()} if _MACHINE in AUDIT_ARCHITECTURES else {}
 
@@ -97,7 +98,7 @@ class Referee:
                 if name != "utimensat":
                     os.chmod(pinned, value & 0o777 | (0o700 if stat.S_ISDIR(file.st_mode) else 0o400))
                 elif not stat.S_ISLNK(file.st_mode):
-                    os.utime(pinned, ns=_times(_peek(caller, value, 32), file) if value else (time.time_ns(),) * 2)
+                    os.utime(pinned, ns=_times(_peek(caller, value, 32) if value else _BOTH_NOW, file))
             finally:
                 os.close(descriptor)
         except OSError as error:

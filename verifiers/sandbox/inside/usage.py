@@ -53,7 +53,7 @@ def _ticks(pid: int) -> tuple[int, int]:
 
 
 def _memory(task: str) -> int:
-    fields = dict(line.partition(b":")[::2] for line in _read(f"{task}/status").split(b"\n"))
+    fields = dict(line.split(b":", 1) for line in _read(f"{task}/status").split(b"\n") if b":" in line)
     names = (b"RssAnon", b"RssShmem", b"VmSwap", b"VmPTE") if b"RssAnon" in fields else (b"VmRSS",)
     return sum(int(fields.get(name, b"0").split()[0]) for name in names) << 10
 
