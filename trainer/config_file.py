@@ -118,8 +118,9 @@ def _apply(values: Any, override: str) -> None:
     key, equals, text = override.partition("=")
     if not (key and equals):
         raise InputError(f"`{override}` is not an override. Write key=value, such as seed=1 or grpo.steps=10.")
-    *sections, name = (int(part) if part.isdecimal() else part for part in key.split("."))
-    for section, inner in pairwise([*sections, name]):
+    parts: list[Any] = [int(part) if part.isdecimal() else part for part in key.split(".")]
+    *sections, name = parts
+    for section, inner in pairwise(parts):
         if isinstance(values, dict) and values.get(section) is None:
             values[section] = {}
         values = values[section]

@@ -50,7 +50,7 @@ class Position:
 
 @dataclass(frozen=True)
 class Returned:
-    values: list[float | Verdict | None] = field(default_factory=list)
+    values: Sequence[float | Verdict | None] = ()
     """One an attempt. None is TRL's "does not apply"."""
     logged: dict[str, float] = field(default_factory=dict)
     failure: str = ""

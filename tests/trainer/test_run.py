@@ -94,7 +94,8 @@ def test_grpo_alone_learns_from_a_star_checkpoint_and_starts_with_no_kl(toy_job,
 
 
 def test_harm_returns_to_the_last_accepted_weights(toy_job, tmp_path):
-    summary = run(toy_job, tmp_path, "gate.drift_tolerance=1e-9", "grpo.steps=1")
+    reckless = ("rehearsal=0", "star.learning_rate=0.1", "grpo.learning_rate=0.1", "grpo.steps=1")
+    summary = run(toy_job, tmp_path, "gate.drift_tolerance=1e-9", *reckless)
     assert [(entry.decision, entry.parent) for entry in summary.checkpoints] == [("rejected", None)] * 2
     assert summary.latest is None
     assert summary.test.after == summary.test.before
@@ -120,7 +121,7 @@ def test_stages_see_only_the_train_split(toy_job, tmp_path, monkeypatch):
         return run_episode(self, task, adapter, temperature=temperature, **options)
 
     monkeypatch.setattr(Agent, "run", spy)
-    run(toy_job, tmp_path, "star.tasks=1000", "star.batch_size=100", "grpo.steps=2")
+    run(toy_job, tmp_path, "star.tasks=1000", "star.batch_size=100", "grpo.steps=2", "gate.samples=1")
     settings = load_config(toy_job).tasks
     assert sampled == {task.id for task in split_tasks(load_tasks(settings), settings).train}
 
@@ -222,7 +223,7 @@ def test_a_changed_adapter_is_noticed(copied_run):
     for name in (copied_run, checkpoint.folder):
         with pytest.raises(InputError, match="changed after it was gated"):
             find_checkpoint(str(name)).load_adapter()
-    assert replace(checkpoint, version=None).load_adapter().version != adapter.version
+    assert replace(checkpoint, version=None, files={}).load_adapter().version != adapter.version
 
 
 def test_a_newer_format_is_refused(copied_run):
