@@ -307,6 +307,7 @@ def test_200_correct_answers_from_threads_all_pass_though_their_queue_outlasts_t
         assert list(threads.map(lambda _: grade(verifier, ADD, RIGHT).score, range(200))) == [1] * 200
 
 
+@pytest.mark.filterwarnings("ignore:invalid escape sequence")
 @pytest.mark.skipif(not DATA.is_dir(), reason="the data sets are not in ../shared/data")
 @pytest.mark.parametrize(("name", "count"), [("humaneval/HumanEval.jsonl.gz", 164), ("mbpp/mbpp.jsonl", 974)])
 def test_every_published_reference_passes(verifier, name, count):
