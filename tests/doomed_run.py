@@ -13,7 +13,7 @@ PLACES = {
     "updating": "weightloop.trainer.learner.learner:Learner.backward",
     "saving": "pathlib:Path.replace",
     "probing": "weightloop.trainer.gate.probes:Probes._score",
-    "deciding": "weightloop.trainer.run:decide",
+    "deciding": "weightloop.trainer.gate.judging:decide",
     "recording": "weightloop.trainer.lineage.folder:write_model",
 }
 

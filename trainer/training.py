@@ -17,6 +17,7 @@ from .stages.grpo import Grpo, GrpoState
 from .stages.stage import Metrics, Stage, StageReport, Workbench
 from .stages.star import Star, StarState
 from .tracking.dashboard import Dashboard
+from .tracking.episodes import EpisodeFile
 from .tracking.metrics import MetricsFile
 from .vetting import Vetting
 
@@ -54,6 +55,7 @@ async def train(bench: Workbench, folder: RunFolder, dashboard: Dashboard) -> St
         stage = _build_stage(bench, folder, None)
         save()
     del saved
+    episodes = EpisodeFile(folder.path, config, index, metrics.rows)
     saved_at = time.monotonic()
     try:
         with progress.phase(label, stage.progress) as show:
@@ -62,7 +64,9 @@ async def train(bench: Workbench, folder: RunFolder, dashboard: Dashboard) -> St
                 advance = await stage.advance()
                 now = time.monotonic()
                 place = {"stage": index + 1, "kind": kind, "progress": stage.progress, "seconds": now - began}
-                dashboard.log(metrics.append(place | advance.metrics | _components(advance.episodes)))
+                row = metrics.append(place | advance.metrics | _components(advance.episodes))
+                episodes.append(row, advance.episodes)
+                dashboard.log(row)
                 if wanted := config.wandb.transcripts:
                     shown = advance.episodes[:: max(1, len(advance.episodes) // wanted)][:wanted]
                     dashboard.transcripts(metrics.rows, [transcript_of(episode) for episode in shown])

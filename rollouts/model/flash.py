@@ -39,8 +39,8 @@ class FlashPaths:
     def gather(self, entries: Tensor) -> tuple[Tensor, ...]:
         """Keys and values, each as [copy, head, channel]."""
         # Eight bytes at a time is several times faster than two.
-        copies = entries.view(torch.int64).index_select(1, self._on_device).view(entries.dtype)
-        return copies.transpose(0, 1).chunk(2, dim=1)
+        copies = entries.view(torch.int64).transpose(0, 1).index_select(0, self._on_device)
+        return copies.view(entries.dtype).chunk(2, dim=1)
 
     def total(self, gradients: Tensor) -> Tensor:
         """From each copy's gradient to each node's, as [head, node, channel]. Summed in fp32, in a fixed order."""
@@ -73,8 +73,7 @@ class _Attention(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         queries, entries, output, normalisers, *generator = ctx.saved_tensors
         paths = ctx.paths
-        # The kernel wants gradients in the layout of its inputs, and the sum wants a copy's channels together.
-        keys, values = (part.contiguous() for part in paths.gather(entries))
+        keys, values = paths.gather(entries)
         of_queries, *of_copies = torch.ops.aten._flash_attention_backward(
             gradients[0].contiguous(),
             queries,

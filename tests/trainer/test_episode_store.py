@@ -1,5 +1,7 @@
 import json
 from collections import Counter
+from pathlib import Path
+from statistics import fmean
 
 import pytest
 from hypothesis import given, settings
@@ -8,6 +10,7 @@ from written_run import HOSTILE, config_of, episode
 
 from weightloop.trainer.tracking import episodes as store
 from weightloop.trainer.tracking.episodes import GROUPS_A_STEP, EpisodeFile, read_episodes
+from weightloop.trainer.tracking.metrics import read_rows
 from weightloop.verifiers.base import InputError
 
 CONFIG = config_of(grpo={"token_target": 10, "step_reward": 0.25}, agent={"max_tokens": 400})
@@ -104,3 +107,15 @@ def test_a_later_format_is_refused(tmp_path):
     (tmp_path / "episodes" / "01.jsonl").write_text(json.dumps({"format": 2, "step": 1}) + "\n")
     with pytest.raises(InputError, match="needs a newer weightloop"):
         list(read_episodes(tmp_path))
+
+
+def test_a_real_run_keeps_the_episodes_behind_its_metrics(toy_run):
+    run = Path(toy_run.run)
+    kept, rows = list(read_episodes(run)), list(read_rows(run / "metrics.jsonl"))
+    assert {e.step for e in kept} == {row["step"] for row in rows if "solved" in row or "episodes" in row}
+    whole = [row for row in rows if row.get("episodes") == GROUPS_A_STEP * kept[-1].attempts]
+    assert whole
+    for row in whole:
+        step = [e for e in kept if e.step == row["step"]]
+        assert fmean(e.score for e in step) == pytest.approx(row["reward"])
+        assert fmean(e.tokens for e in step) == pytest.approx(row["episode_tokens"])

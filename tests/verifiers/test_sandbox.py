@@ -155,6 +155,7 @@ def test_without_landlock_nothing_runs_and_the_message_gives_the_cure(monkeypatc
 
 
 @pytest.mark.parametrize("landlock", [True, False])
+@pytest.mark.bubblewrap
 def test_the_users_wrapper_confines(monkeypatch, tmp_path_factory, landlock):
     if not landlock:
         pretend_landlock(monkeypatch, 0)
