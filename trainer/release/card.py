@@ -39,6 +39,11 @@ print(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_t
 ```"""
 
 
+class _Readable(yaml.SafeDumper):
+    def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
+
+
 def model_card(export: ExportRecord) -> str:
     metadata = {"library_name": "transformers" if export.merged else "peft", "tags": ["weightloop"]}
     if export.revision:  # A folder has none, and is not on the Hub.
@@ -52,7 +57,7 @@ def model_card(export: ExportRecord) -> str:
         "## Evidence",
         *_evidence(export),
         "## Agent",
-        _block(yaml.safe_dump(_agent(export), sort_keys=False, allow_unicode=True)),
+        _block(yaml.dump(_agent(export), Dumper=_Readable, sort_keys=False, allow_unicode=True)),
         _USE.format(
             dtype="bfloat16" if export.precision == "bf16" else "float32", tokens=export.agent["max_turn_tokens"]
         ),
