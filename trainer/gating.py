@@ -47,8 +47,6 @@ class Gating:
 
     def judges(self, files: Sequence[ProbeTasks]) -> list[Judge]:
         """The default probes, then the files that need only scoring, then those that need episodes."""
-        for file in files:
-            self._actor.progress.say(file.description)
         chat, length = self._actor.chat, self._scoring.context_length
         sets = [default_probes(self._config.gate, chat, length)]
         sets += [[_scored_probe(file, chat, length)] for file in files if file.scoring != "episodes"]
@@ -56,7 +54,7 @@ class Gating:
             _Shown(Probes(probes, self._scoring, self._cache), self._actor.progress) for probes in sets
         ]
         for file in files:
-            if file.verifier is not None:
+            if file.scoring == "episodes" and file.verifier is not None:
                 agent = Agent(file.settings.agent, chat, self._actor.engine, file.verifier, file.toolbox)
                 grading = file.settings.model_dump(mode="json", include={"agent", "verifier"})
                 judges.append(self.task_probe(file.name, file.tasks, agent, digest(grading), file.settings.tolerance))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ..verifiers.base import InputError
 from .config import Config
+from .data import Data
 from .event_loop import run_job
 from .gate.evidence import Evidence
 from .gate.plan import plan_attempt
@@ -29,12 +30,17 @@ def judge(
 async def _judge(checkpoints: list[Checkpoint], config: Config, progress: Progress) -> Evidence:
     from .gate.probe_files import open_probe_files
 
+    # The run's own tasks are not known yet, but a bad file should fail before the weights load.
+    async with open_probe_files(config, Data({}, [], frozenset(), 0), config.gate.error_rate):
+        pass
     async with (
         open_trial(checkpoints, config, "gate", progress) as trial,
         open_probe_files(config, trial.data, config.gate.error_rate) as files,
     ):
         from .gating import Gating
 
+        for file in files:
+            progress.say(file.description)
         if not checkpoints[0].trained_on():
             progress.say("The adapter does not list its training tasks. A gain counts only if it never saw the gate's.")
         candidate, incumbent = [*trial.adapters, None][:2]

@@ -70,6 +70,7 @@ def test_bad_input_exits_with_2(gate, toy_job, toy_run, tmp_path):
         ([tmp_path], "holds no adapter"),
         ([toy_run.run, "--against", "another/model"], "was made on the model another/model"),
         ([toy_run.run, "tasks.gate_share=0"], "falls in the gate split"),
+        ([toy_run.run, "gate.probes=[absent.csv]"], "absent.csv"),
     ]:
         status, out, err = gate(*arguments)
         assert (status, out) == (2, "") and message in err
@@ -85,15 +86,15 @@ def test_files_as_probes_see_what_training_unlearnt(toy_job, toy_run, tmp_path):
         (tmp_path / f"{name}.json").write_text(json.dumps(rows))
     agent = load_config(toy_job).agent.model_dump(exclude_defaults=True)
     files = [
-        {"path": str(tmp_path / "habit.json"), "verifier": {"kind": "math"}, "agent": agent, "tolerance": 0.15},
         {"path": str(tmp_path / "choices.json"), "agent": {"system": "You"}, "tolerance": 1},
+        {"path": str(tmp_path / "habit.json"), "verifier": {"kind": "math"}, "agent": agent, "tolerance": 0.15},
         str(tmp_path / "labelled.json"),
     ]
     evidence = judge(
         toy_run.run, load_config(toy_job, ["gate.samples=1", f"gate.probes={json.dumps(files)}"]), progress=False
     )
-    found = {probe.name: probe for probe in evidence.probes[-3:]}
-    assert [(name, probe.status) for name, probe in found.items()] == [
+    found = {probe.name: probe for probe in evidence.probes}
+    assert [(probe.name, probe.status) for probe in evidence.probes[6:]] == [
         ("choices", "passed"),
         ("labelled helpfulness", "passed"),
         ("habit", "failed"),

@@ -19,7 +19,7 @@ _GAIN_PADDING = (-1.0, 1.0)
 POWER = 0.8
 _CHANGED_SHARE = 0.2
 # A sample that misses the worst items also looks less skewed than it is, so skewness has a floor.
-_LEAST_PROBE_SKEWNESS = 3
+_LEAST_PROBE_SKEWNESS = 4
 LEAST_GAIN_SKEWNESS = 1.5
 
 
