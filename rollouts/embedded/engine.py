@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ..engine import Completion, Continuation, Generate, Request, check_fit
+from ..episode import version_of
 from ..model.adapter import Adapter
 from ..model.loading import default_pack_tokens
 from ..model.packing import Targets, score
@@ -15,7 +16,7 @@ from ..model.shape import cache_bytes_per_token
 from .cache import unshared
 from .runners import choose_runner
 from .sampling import MAX_ROWS, Decode, Row
-from .weights import AdaptedWeights, free_memory, version_of
+from .weights import AdaptedWeights, free_memory
 
 _CPU_CACHE_BYTES = 1 << 29
 # New rows join once the batch has shrunk to this share, so that their prompts are computed together.

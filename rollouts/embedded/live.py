@@ -14,11 +14,11 @@ from typing import Any
 import torch
 
 from ..engine import Completion, Continuation, Generate, Request, check_fit
+from ..episode import version_of
 from ..model.adapter import Adapter
 from .cache import unshared
 from .engine import EmbeddedEngine, reserved_slots
 from .sampling import MAX_ROWS, Decode, Row
-from .weights import version_of
 
 
 class _LiveRow(Row):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ...verifiers.base import InputError
+from ..episode import version_of
 from ..model.adapter import Adapter, LowRank
 from ..model.linear import LINEAR_LAYERS, linear, prepack, weight_of
 
@@ -22,7 +23,7 @@ def _dither(shape: torch.Size, device: torch.device) -> Tensor:
     return torch.randint(1 << 16, shape, generator=generator, dtype=torch.int32).to(device)
 
 
-def _rounded(weight: Tensor, dtype: torch.dtype) -> Tensor:
+def rounded(weight: Tensor, dtype: torch.dtype) -> Tensor:
     """To bf16, up or down in proportion to nearness, by a fixed pattern.
 
     Most of an adapter's changes are under half a step of bf16, so rounding to the nearest would undo them all together.
@@ -53,7 +54,7 @@ class _AdaptedForward:
             down = change.down.to(weight.device, torch.float32)
             up = change.up.to(weight.device, torch.float32) * change.scale
             if self._merge:
-                weight = self._placed("merged", _rounded(torch.addmm(weight.float(), up, down), weight.dtype))
+                weight = self._placed("merged", rounded(torch.addmm(weight.float(), up, down), weight.dtype))
             else:
                 self._unmerged = (
                     self._placed("down", down.to(weight.dtype, copy=True)),
@@ -105,7 +106,3 @@ class AdaptedWeights:
         self._version = version
         self.addresses = hash(tuple(id(tensor) for layer in self._layers.values() for tensor in layer.tensors))
         return True
-
-
-def version_of(adapter: Adapter | None) -> str:
-    return adapter.version if adapter else "base"

@@ -8,7 +8,7 @@ import torch
 from transformers import GenerationConfig
 
 from ...rollouts.chat import _BASE_MODEL_TEMPLATE, ChatFormat
-from ...rollouts.embedded.weights import _rounded
+from ...rollouts.embedded.weights import rounded
 from ...rollouts.model.adapter import Adapter
 from ...rollouts.model.linear import weight_of
 from ...rollouts.model.loading import ModelSource
@@ -29,7 +29,7 @@ def write_merged(base: ModelSource, adapter: Adapter, folder: Path) -> None:
     for name, change in adapter.changes().items():
         weight = weight_of(model.get_submodule(name))
         merged = torch.addmm(weight.float(), change.up.float() * change.scale, change.down.float())
-        weight.copy_(_rounded(merged, weight.dtype))
+        weight.copy_(rounded(merged, weight.dtype))
     model.generation_config = GenerationConfig()
     model.save_pretrained(folder)
 
