@@ -3,8 +3,12 @@
 import asyncio
 import os
 import signal
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
+import psutil
 import pytest
 from postgres_server import PASSWORD
 
@@ -197,6 +201,37 @@ def test_a_runaway_query_fails_and_the_next_one_runs(url, owner, sql, timeout, c
         rows(url, sql, timeout)
     busy = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'weightloop' AND state <> 'idle'"
     assert (owner.execute(busy).fetchone(), rows(url, COUNT)) == ((0,), [(3,)])
+
+
+@contextmanager
+def starved(pid):
+    """The server's process gets at most a sixth of a processor."""
+    over = threading.Event()
+
+    def pause_and_resume():
+        while not over.wait(0.01):
+            os.kill(pid, signal.SIGSTOP)
+            time.sleep(0.05)
+            os.kill(pid, signal.SIGCONT)
+
+    with ThreadPoolExecutor(1) as threads:
+        threads.submit(pause_and_resume)
+        try:
+            yield
+        finally:
+            over.set()
+
+
+def test_waiting_for_a_busy_server_does_not_count_against_a_query(url):
+    slow, ((_, pid),) = f"{ENDLESS} SELECT count(*) FROM (SELECT FROM n LIMIT 600000) AS few", rows(url, "TABLE whoami")
+    before = sum(psutil.Process(pid).cpu_times()[:2])
+    rows(url, slow)
+    timeout = 3 * (sum(psutil.Process(pid).cpu_times()[:2]) - before)
+    with starved(pid):
+        assert rows(url, slow, timeout) == [(600_000,)]
+        with pytest.raises(QueryError, match=r"more than 0\.1 s"):
+            rows(url, f"{ENDLESS} SELECT count(*) FROM n", 0.1)
+    assert rows(url, "TABLE whoami")[0][1] == pid
 
 
 def test_the_connection_is_reused_without_the_superusers_rights_or_any_state(url, owner):
