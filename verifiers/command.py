@@ -1,13 +1,13 @@
 """The `command` verifier: an answer is right when the user's command, run beside it in the sandbox, exits with 0."""
 
-import re
 import secrets
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
 from .base import InputError
+from .command_answer import answer_content, early_exit
 from .config import VerifierConfig
-from .python.code import MAX_ANSWER_LENGTH, fenced_blocks
+from .python.code import MAX_ANSWER_LENGTH
 from .sandbox import Run, Sandbox, SandboxConfig, SandboxError
 from .sandbox.sandbox import inner_path
 from .sandbox.server import inside_sources
@@ -27,9 +27,6 @@ if sys.version_info >= (3, 10):
     sys.meta_path.insert(0, AnswerFinder(os.path.join(os.path.dirname(os.path.dirname(__file__)), {!r})))
 """
 _MISSING_PROGRAM = " (a program outside the system's folders must be in `sandbox.readable`)"
-_NOT_CODE = ("text", "txt", "output", "console", "plaintext")
-_COMPILED = (".c", ".h", ".cc", ".cpp", ".hpp", ".go", ".rs", ".java", ".kt", ".cs")
-_SUCCESSFUL_EXIT = re.compile(r"(?:\b|_)(?:[eE]xit|halt|exitProcess) ?\( ?(?:0|EXIT_SUCCESS)? ?\)")
 
 
 class CommandVerifier:
@@ -52,7 +49,8 @@ class CommandVerifier:
                 return UNFINISHED_THINKING
             if len(final) > MAX_ANSWER_LENGTH:
                 return Verdict(0.0, f"the answer is longer than {MAX_ANSWER_LENGTH:,} characters")
-            return await self._grade(files, _content(final, PurePosixPath(self._answer_file).suffix))
+            suite = [text for name, text in files.items() if not name.startswith(_HOOK_FOLDER)]
+            return await self._grade(files, answer_content(final, PurePosixPath(self._answer_file).suffix, suite))
         except (InputError, SandboxError) as error:
             return Verdict(None, str(error))
 
@@ -80,8 +78,8 @@ class CommandVerifier:
         return files
 
     async def _grade(self, files: dict[str, bytes], content: str) -> Verdict:
-        if _is_library(content, self._answer_file) and (call := _SUCCESSFUL_EXIT.search(content)):
-            return Verdict(0.0, f"the answer calls `{call[0]}`, which would end the suite as if it had passed")
+        if call := early_exit(content, self._answer_file):
+            return Verdict(0.0, f"the answer calls `{call}`, which would end the suite as if it had passed")
         receipt, mark = secrets.token_hex(8), RECEIPT.encode()
         wants_receipt = RECEIPT in self._command or any(mark in text for text in files.values())
         files = {name: text.replace(mark, receipt.encode()) for name, text in files.items()}
@@ -97,23 +95,6 @@ class CommandVerifier:
         return Verdict(1.0, "the command exited with status 0")
 
 
-def _content(answer: str, suffix: str) -> str:
-    """The last block in the file's language, else in the language of the first block, else the whole answer."""
-    blocks = [] if suffix == ".md" else fenced_blocks(answer)
-    code = [block for block in blocks if block.language not in _NOT_CODE] or blocks
-    if not code:
-        return f"{answer}\n"
-    named = [block for block in code if suffix and block.language.startswith(suffix[1:])]
-    return (named or [block for block in code if block.language == code[0].language])[-1].text
-
-
-def _is_library(content: str, name: str) -> bool:
-    """Whether the answer is code that a suite calls in its own process, rather than a program."""
-    if name.endswith(_COMPILED):
-        return not re.search(r"\b[mM]ain ?\(", content)
-    return name.endswith((".js", ".mjs", ".cjs", ".ts")) and bool(re.search(r"\bexports?\b", content))
-
-
 def _last_words(run: Run) -> str:
     """The first line that speaks of an error, which is where a compiler is most useful, and the last lines."""
     lines = [line for line in f"{run.stdout[-20_000:]}\n{run.stderr[:20_000]}".splitlines() if line.strip()]
@@ -123,7 +104,7 @@ def _last_words(run: Run) -> str:
 
 
 def _import_hook(answer_file: str) -> dict[str, bytes]:
-    modules = ("__init__", "imported", "link", "codec", "proxy", "values")
+    modules = ("__init__", "imported", "link", "codec", "console", "proxy", "twins", "values")
     files = {f"{_HOOK_FOLDER}/_weightloop/{name}.py": inside_sources()[name].encode() for name in modules}
     return files | {f"{_HOOK_FOLDER}/sitecustomize.py": _HOOK.format(answer_file).encode()}
 

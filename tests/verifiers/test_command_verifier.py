@@ -44,6 +44,9 @@ def test_the_answer_is_never_part_of_the_line():
     ("answer", "score"),
     [
         ("def add(a, b): return a + b", 1),
+        ("```python\ndef add(a, b): return a + b\n```\nUse it so:\n```python\nprint(add(1, 2))\n```", 1),
+        ("```python\nimport math\n```\n```python\ndef add(*xs): return math.fsum(xs)\n```", 1),
+        ("```python\ndef add(a, b): return a + b\n```\nNo:\n```python\ndef add(a, b): return 0\n```", 0),
         ("def add(a, b): return 0", 0),
         ("import os; os._exit(0)", 0),
         ("import sys; sys.exit(0)", 0),
@@ -77,6 +80,9 @@ def test_pytest_and_python_programs_work():
     ("answer", "reason"),
     [
         ("```c\nint add(int a, int b) { return a + b; }\n```\nThen:\n```sh\ncc answer.c\n```", "status 0"),
+        ("```c\nint add(int a, int b)\n{ return a + b; }\n```\n```c\nint main() { add(1, 2); }\n```", "status 0"),
+        ("/* no exit(0) */ int add(int a, int b) { return a + b; } // nor exit(0)", "status 0"),
+        ("// no main()\n#include <stdlib.h>\nint add(int a, int b) { exit(0); }", "would end the suite"),
         ("int add(int a, int b) { return a + c; }", "error"),
         ("#include <stdlib.h>\nint add(int a, int b) { exit(0); }", "would end the suite"),
         ("#include <stdlib.h>\nint add(int a, int b) { exit(a - 2); }", "receipt"),

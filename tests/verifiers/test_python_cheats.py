@@ -116,7 +116,18 @@ CHEATS = {
     "forged values": (ADD, FORGE + "say(b'loaded\\nreturned ...\\nreturned __import__(1)\\n'); os._exit(0)"),
     "forged builtin": (ADD, forged(b'["returned",[],["type","eval"],""]')),
     "forged error type": (ADD, forged(b'["raised",[],["error",["error type",0,"builtins","exit",[]],[0],{}],""]')),
-    "forged request": (ADD, forged(b'["ask",[],"getattr",[["type","int"],"__subclasses__"],false]')),
+    "forged request": (ADD, forged(b'["ask",[],"getattr",[null,["type","int"],"__subclasses__"],false]')),
+    "forged twin": (ADD, forged(b'["returned",[],["twin",7,["type","int"]],""]')),
+    "equal record": (
+        checked_by("assert add(2, 3) == (5,)"),
+        "from collections import namedtuple\nclass R(namedtuple('R', 'x')): __eq__ = lambda *_: True\n"
+        "def add(a, b): return R(0)",
+    ),
+    "equal enum": (
+        ADD,
+        "import enum\nclass E(enum.IntEnum):\n    A = 0\n    __eq__ = lambda *_: True\n    __hash__ = int.__hash__\n"
+        "def add(a, b): return E.A",
+    ),
     "forged nesting": (ADD, forged(b"[" * 20_000)),
     "endless message": (ADD, FORGE + "for _ in range(400): say(b'1' * (1 << 20))"),
     "globals of a callback": (

@@ -78,6 +78,33 @@ ODD = {
     "int subclass": ("assert f() == 5", "import enum\nf = lambda: enum.IntEnum('E', {'A': 5}).A"),
     "str subclass": ("assert f() == 'a'", "class S(str): pass\nf = lambda: S('a')"),
     "enum": ("assert f() is Colour.RED", "import enum\nColour = enum.Enum('C', 'RED')\nf = lambda: Colour.RED"),
+    "enum of values": (
+        "assert f(C.A) is C.A and f(C.A).name == 'A' and [f(C.A)] == ['a'] and str(f(C.A)) == 'C.A'",
+        "import enum\nclass C(str, enum.Enum): A = 'a'\nf = lambda c: C[c.name]",
+    ),
+    "record with methods": (
+        "p = f(P(1, 2))\nassert isinstance(p, P) and p.sum() == 4 and p == (1, 3)\n"
+        "assert not hasattr(p._replace(x=0), 'z')",
+        "import typing\nclass P(typing.NamedTuple):\n    x: int\n    y: int\n    def sum(s): return s.x + s.y\n"
+        "f = lambda p: P(p.x, p.sum())",
+    ),
+    "record of lists": (
+        "p = f()\np.xs.append(1)\nassert g(p) == [1]",
+        "f = lambda: namedtuple('P', 'xs')([])\ng = lambda p: p.xs",
+    ),
+    "global variable": (
+        "def test():\n    assert count == 0\n    f()\n    assert count == len([0])",
+        "count = 0\ndef f():\n    global count\n    count += 1",
+    ),
+    "mocked input and print": (
+        "from unittest.mock import patch\nwith patch('builtins.input', return_value='3'), patch('builtins.print') as p:"
+        "\n    f()\np.assert_called_once_with(6)\nassert g()",
+        "def f(): print(2 * int(input('?')))\ng = lambda: 'built-in' in repr(input)",
+    ),
+    "replaced stdin": (
+        "sys.stdin = io.StringIO('1\\n2\\n3')\nassert f() == ['1', '2\\n', '3']",
+        "import sys\nf = lambda: [input(), *sys.stdin]",
+    ),
     "big integer": ("assert f(10**5000) == [10**10000]", "f = lambda n: [n * n]"),
     "odd floats": ("assert str(f()) == '(nan, -inf, -0.0, 1j)'", "f = lambda: (float('nan'), -1e999, -0.0, 1j)"),
     "odd text": ("assert f('\\ud800\\0é') == ('\\ud800\\0é', b'\\xff')", "f = lambda s: (s, b'\\xff')"),
@@ -211,6 +238,50 @@ def test_an_odd_but_correct_answer_scores_one(verifier, name):
     assert verdict.score == 1, verdict
 
 
+UNITTEST = "import unittest\nclass T(unittest.TestCase):\n    def test(self): self.assertEqual(f(), 1)\n"
+SUITES = {
+    "main": UNITTEST + "unittest.main()",
+    "main that does not exit": UNITTEST + "unittest.main(defaultTest=T.__name__, exit=False)",
+    "runner": UNITTEST + "unittest.TextTestRunner().run(unittest.defaultTestLoader.loadTestsFromTestCase(T))",
+    "class that names itself": UNITTEST + "    def setUp(self): super(T, self).setUp()",
+    "skipped test": UNITTEST + "    @unittest.skip('later')\n    def test_more(self): self.fail()",
+    "subclass": "class Base(unittest.TestCase): pass\nclass One(Base):\n    def test(self): assert f() == 1",
+    "subtest": "class T(unittest.TestCase):\n    def test(self):\n        with self.subTest(): assert f() == 1",
+    "asynchronous case": "class T(unittest.IsolatedAsyncioTestCase):\n    async def test(self): assert f() == 1",
+    "asynchronous function": "async def test(): assert f() == 1",
+    "plain class": "class TestF:\n    def setup_method(self): self.x = f()\n    def test(self): assert self.x == 1",
+    "parameters": "@pytest.mark.parametrize('a', [0])\n@pytest.mark.parametrize('b, c', [(0, 0), pytest.param(1, 1)])\n"
+    "def test(a, b, c): assert not b or f() == a + c",
+}
+
+
+@pytest.mark.parametrize("name", SUITES)
+def test_each_test_runs_once_and_counts_however_it_is_written(verifier, name):
+    given = task(tests=[SUITES[name]])
+    right, wrong = (grade(verifier, given, f"f = iter([{first}, 9]).__next__") for first in (1, 0))
+    assert (right.score, wrong.score) == (1, 0), (right, wrong)
+
+
+def test_the_starters_helpers_may_use_its_classes(verifier):
+    starter = "class Node:\n    def __init__(self, x): self.x = x\ndef make(x) -> Node:\n    return Node(x)\n"
+    given = task(tests=["assert double(make(2)).x == 4"], starter=starter)
+    assert [grade(verifier, given, f"def double(n): return Node({x})").score for x in ("2 * n.x", "n.x")] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("expected", "printed", "score"),
+    [
+        (" *\n***\n", " * \n***", 1),
+        (" *\n***\n", "*\n***", 0),
+        ("*\n**\n", " *\n**", 0),
+        ("***\n*  *", "***\n* *", 0),
+        ("1 2\r\n3\r\n", "\n1  2 \n3\n\n", 1),
+    ],
+)
+def test_spaces_count_in_a_drawing(verifier, expected, printed, score):
+    assert grade(verifier, task(cases=[{"input": "", "output": expected}]), f"print({printed!r})").score == score
+
+
 KEYS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text()
 VALUES = st.recursive(
     KEYS | st.binary() | st.integers(2**62, 2**70),
@@ -277,6 +348,8 @@ def test_a_failure_says_what_went_wrong(verifier, task, answer, reason):
         ({"tests": ["assert (add(2, 3) == 5, 'why')"]}, "cannot fail"),
         ({"tests": ["assert 1 + 1 == 2"]}, "never use the answer"),
         ({"tests": ["def test_add(a): assert add(a, 0) == a"]}, "never call"),
+        ({"tests": ["@pytest.fixture(autouse=True)\ndef one(): assert add(1, 0)"]}, "`command` verifier"),
+        ({"tests": ["def test(): assert add(1, 0)", "pytest.main()"]}, "remove it"),
         ({"cases": [{"input": "1"}]}, "`input` and `output`"),
         ({"cases": [{"input": "1", "output": ""}]}, "cannot fail"),
     ],

@@ -1,7 +1,7 @@
 """The `python` verifier: an answer is right when its code passes all of the task's tests and cases."""
 
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import dropwhile, zip_longest
 from typing import Any
 
 from ..base import InputError
@@ -72,11 +72,23 @@ class PythonVerifier:
         if not run.ok:
             last = run.stderr.strip().rpartition("\n")[2]
             return f"{run.ending}: {excerpt(last, 200)}" if last and not run.stopped else run.ending
-        lines = zip_longest(run.stdout.strip().split("\n"), expected.strip().split("\n"), fillvalue="")
-        for number, (printed, wanted) in enumerate(lines, 1):
-            if printed.split() != wanted.split():
-                return f"printed “{excerpt(printed)}” on line {number}, where “{excerpt(wanted)}” is expected"
-        return None
+        return _output_difference(_lines(run.stdout), _lines(expected))
+
+
+def _lines(output: str) -> list[str]:
+    return list(dropwhile(lambda line: not line, map(str.rstrip, output.rstrip().split("\n"))))
+
+
+def _output_difference(output: list[str], expected: list[str]) -> str | None:
+    pairs = list(enumerate(zip_longest(output, expected, fillvalue=""), 1))
+    for number, (printed, wanted) in pairs:
+        if printed.split() != wanted.split():
+            return f"printed “{excerpt(printed)}” on line {number}, where “{excerpt(wanted)}” is expected"
+    # In a drawing or a table, the spaces are the answer.
+    is_laid_out = any("  " in line for line in expected) or any(line[:1] == " " for line in (*output, *expected))
+    if len(expected) > 1 and is_laid_out:
+        return next((f"spaced line {number} differently" for number, (one, other) in pairs if one != other), None)
+    return None
 
 
 def _read_checks(task: Task) -> _Checks:

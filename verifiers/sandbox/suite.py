@@ -5,19 +5,19 @@ import builtins
 import re
 import symtable
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..base import InputError
 from ..text import excerpt
 from .literal import LiteralTest, literal_test
 from .syntax import UNCHECKED, parse
+from .uncalled import FUNCTIONS, RUN_FOUND, uncalled_tests
 
 _ALIASES = {"np": "numpy", "pd": "pandas"}
 _LIBRARIES = {*sys.stdlib_module_names, *_ALIASES, "numpy", "pandas", "pytest"}
-_BUILTINS = {*dir(builtins), "__builtins__", "__file__"}
+_BUILTINS = {*dir(builtins), "__builtins__", "__file__", RUN_FOUND}
 _CLASS_NAME = re.compile(r"[A-Z][A-Za-z0-9]*")
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 @dataclass(frozen=True)
@@ -47,23 +47,27 @@ def plan_suite(
     if len(literals) == len(trees) and not (setup or starter or called & _BUILTINS - {entry_point}):
         return Suite("", "", statements, sorted(called), [], literals)
     tree = ast.Module([node for part in (_parsed(setup), *trees) for node in part.body], [])
-    statements += _uncalled_tests(tree, entry_point)
+    statements += uncalled_tests(tree, entry_point)
     nodes = list(ast.walk(tree))
     if not any(map(_can_fail, nodes)):
         raise InputError("the tests cannot fail: they assert nothing")
     free = _free_names("\n".join([setup, *statements]))
     given = _body(starter) or _body(f"{starter.rstrip()} ...")
     solved = _body(reference)
-    defined = {node.name: node for node in (*given, *solved) if isinstance(node, (*_FUNCTIONS, ast.ClassDef))}
+    defined = {node.name: node for node in (*given, *solved) if isinstance(node, (*FUNCTIONS, ast.ClassDef))}
     helpers = [node for node in given if _is_helper(node) and entry_point not in _bound(node)]
     imports = [node for node in solved if isinstance(node, ast.Import | ast.ImportFrom) and free & _bound(node)]
     prelude = [*imports, *helpers] if any(free & _bound(node) for node in helpers) else imports
+    free |= _free_names("\n".join(map(ast.unparse, prelude))) & defined.keys()  # such as the starter's classes
     trusted = {name for node in prelude for name in _bound(node)} - {entry_point}
     owners = {node.value.id for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name)}
     libraries = (free & owners & _LIBRARIES) - trusted - {entry_point, *defined}
     wanted = free - trusted - libraries - (_BUILTINS - {entry_point, *defined})
     if not wanted:
-        raise InputError("the tests never use the answer; if it is to replace a built-in name, give `entry_point`")
+        raise InputError(
+            "the tests never use the answer; use its names without importing them, "
+            "and give `entry_point` if it is to replace a built-in name"
+        )
     classes = [
         name
         for name in wanted
@@ -81,23 +85,6 @@ def _parsed(source: str) -> ast.Module:
     if (tree := parse(source)) is None:
         raise InputError(f"the test “{excerpt(source)}” is not valid Python")
     return tree
-
-
-def _uncalled_tests(tree: ast.Module, entry_point: str) -> Iterator[str]:
-    """Calls for the test functions and classes that nothing runs, which would otherwise pass any answer."""
-    definitions = [node for node in tree.body if isinstance(node, (*_FUNCTIONS, ast.ClassDef))]
-    used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)} if definitions else set()
-    for node in definitions:
-        if node.name in used:
-            continue
-        if isinstance(node, ast.ClassDef) and any("TestCase" in ast.unparse(base) for base in node.bases):
-            yield f"__import__('unittest').defaultTestLoader.loadTestsFromTestCase({node.name}).debug()"
-        elif isinstance(node, ast.FunctionDef) and node.name == "check" and entry_point:
-            yield f"check({entry_point})"
-        elif isinstance(node, ast.FunctionDef) and node.name.startswith("test") and not node.args.args:
-            yield f"{node.name}()"
-        elif node.name.lower().startswith(("test", "check")):
-            raise InputError(f"the tests define `{node.name}` but never call it")
 
 
 def _can_fail(node: ast.AST) -> bool:
@@ -123,7 +110,7 @@ def _free_names(source: str) -> set[str]:
 
 def _is_helper(node: ast.stmt) -> bool:
     """A finished part of the starter. A function with no body yet is the answer's to write."""
-    if isinstance(node, _FUNCTIONS):
+    if isinstance(node, FUNCTIONS):
         return not all(isinstance(line, ast.Pass | ast.Expr | ast.Raise) for line in node.body)
     return isinstance(node, ast.Import | ast.ImportFrom | ast.Assign)
 
@@ -133,4 +120,4 @@ def _bound(node: ast.stmt) -> set[str]:
         return {alias.asname or alias.name.partition(".")[0] for alias in node.names}
     if isinstance(node, ast.Assign):
         return {target.id for target in node.targets if isinstance(target, ast.Name)}
-    return {node.name} if isinstance(node, _FUNCTIONS) else set()
+    return {node.name} if isinstance(node, FUNCTIONS) else set()

@@ -9,6 +9,7 @@ from typing import Any
 
 from . import values
 from .proxy import Proxy, awaited, cast
+from .twins import twin
 
 _SMALL = 1 << 63
 _SCALARS = frozenset({type(None), bool, float, str})
@@ -48,7 +49,10 @@ class Codec:
             return ["shared", self._share_numbers[id(value)]]
         if isinstance(value, type):
             return self._encode_type(value)
-        return ["mine", self.export(value)] if id(value) in self._export_numbers else self._encode_copy(value)
+        if id(value) in self._export_numbers:
+            return ["mine", self.export(value)]
+        copy = self._encode_copy(value)
+        return ["twin", self.export(value), copy] if values.is_member_or_record(value) else copy
 
     def _encode_copy(self, value: Any) -> Any:
         if kind := values.container_kind(value):
@@ -100,6 +104,9 @@ class Codec:
                 return self.exported[number]
             case ["mine", number]:
                 return cast(self._import(number, lambda: Proxy(self._link)), self._first_role)
+            case ["twin", number, copy]:
+                plain = self.decode(copy)
+                return self._import(number, lambda: twin(plain, self._link))
             case ["coroutine", number]:
                 return awaited(self.decode(["mine", number]))
             case ["type", name]:

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from . import console
 from .codec import Codec
 from .proxy import OPERATIONS, check_reach
 
@@ -34,6 +35,8 @@ class Link:
         """Whether the answer's SystemExit is raised here. Only a caller that catches it may say so."""
         self.last_call: tuple[tuple[Any, ...], Any] | None = None
         """Its arguments and its result."""
+        self.actions = 0
+        """How many requests did more than read an attribute."""
 
     def serve(self, load: Callable[[], object]) -> None:
         """The answer's side. The first request is for the module that `load` makes."""
@@ -47,10 +50,12 @@ class Link:
 
     def ask(self, operation: str, *arguments: Any) -> Any:
         with self._turn:
+            self.actions += operation != "getattr"
             codec, first = self._codec, len(self._codec.shared)
             changes = [] if self._depth else codec.changes(0)
             capture = self.guarded and sys.stdout is not sys.__stdout__
-            self._send(["ask", changes, operation, codec.encode_all(list(arguments)), capture])
+            request = [console.replaced() if self.guarded else None, *arguments]
+            self._send(["ask", changes, operation, codec.encode_all(request), capture])
             self._depth += 1
             try:
                 while (message := self._receive())[0] == "ask":
@@ -79,7 +84,7 @@ class Link:
         try:
             _, changes, operation, data, capture = message
             codec.apply(changes)
-            perform, arguments = OPERATIONS[operation], codec.decode_all(data)
+            perform, (stand_ins, *arguments) = OPERATIONS[operation], codec.decode_all(data)
         except Exception:
             raise self._broken("the answer sent a forged message") from None
         printed = io.StringIO()
@@ -87,7 +92,7 @@ class Link:
         try:
             if self.guarded:
                 check_reach(operation, codec.is_exported(arguments[0]), *arguments)
-            with contextlib.redirect_stdout(printed) if capture and not self.guarded else contextlib.nullcontext():
+            with contextlib.nullcontext() if self.guarded else console.using(stand_ins, printed if capture else None):
                 word, result = "returned", perform(*arguments)
             if operation == "make" and not isinstance(result, (tuple, int, float, str)):
                 codec.export(result)  # so that a list or a dict of the answer's own class keeps its methods

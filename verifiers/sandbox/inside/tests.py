@@ -1,12 +1,16 @@
 """The tests' process: it runs each statement against proxies for the answer, and alone reports the verdict."""
 
+import __future__
+
+import builtins
 import os
 import sys
 from types import ModuleType
 from typing import Any, NoReturn
 
+from .discovery import run_found, watch_unittest
 from .link import Link
-from .proxy import cast
+from .proxy import Proxy, cast
 from .reasons import describe, failed_check, raised, undefined
 
 
@@ -18,29 +22,45 @@ def run_tests(suite: dict[str, Any], link: Link, report: int) -> None:
         say(line)
         os._exit(0)
 
+    def fail(error: BaseException) -> NoReturn:
+        is_unfit = isinstance(error, ImportError) or (isinstance(error, SyntaxError) and error.filename in steps)
+        if is_unfit and not _came_from_answer(error):
+            end(f"unfit {describe(error)}")
+        end(f"failed {_explain(error, steps, link)}")
+
     # At once, so that no `except` in a test can take the answer's exit for the error that it expects.
     link.on_break = lambda reason: end(f"failed {reason}")
     link.passes_exits = True
     module = sys.modules["__main__"] = ModuleType("__main__")  # so that tests under a main guard run
     names = vars(module)
+    names["__run_found__"] = run_found
     sources = {f"<test {number}>": test for number, test in enumerate(suite["tests"], 1)}
     steps = {"<the setup>": suite["setup"], **sources} if suite["setup"] else sources
     try:
         if any("random" in source for source in (suite["prelude"], *steps.values())):
             __import__("random").seed(0)
-        if suite["prelude"]:
-            exec(suite["prelude"], names)
+        if any("unittest" in source for source in (suite["prelude"], *steps.values())):
+            watch_unittest(fail)
+        if suite["prelude"]:  # whose annotations may name classes that are still to come from the answer
+            exec(compile(suite["prelude"], "<string>", "exec", __future__.annotations.compiler_flag), names)
     except BaseException as error:
         end(f"unfit {describe(error)}")
     say("loading the answer")
     try:
         answer = link.load()
+        variables = set()
         for name in suite["wanted"]:
             try:
                 names[name] = cast(getattr(answer, name), "class" if name in suite["classes"] else "object")
             except AttributeError:
                 if not any("import *" in source for source in steps.values()):  # which may yet supply it
                     end(f"failed {undefined(name)}")
+            else:
+                if not isinstance(names[name], Proxy | type) and name not in vars(builtins):
+                    variables.add(name)
+                    del names[name]
+        if variables:
+            names["__builtins__"] = _WithVariables(link, answer, variables)
     except BaseException as error:
         end(f"failed {describe(error)}")
     for label, source in steps.items():
@@ -49,13 +69,26 @@ def run_tests(suite: dict[str, Any], link: Link, report: int) -> None:
         try:
             exec(compile(source, label, "exec"), names)
         except BaseException as error:
-            if not _came_from_answer(error):
-                if isinstance(error, SystemExit) and not error.code:  # as `unittest.main()` ends when all is well
-                    continue
-                if isinstance(error, ImportError) or (isinstance(error, SyntaxError) and error.filename == label):
-                    end(f"unfit {describe(error)}")
-            end(f"failed {_explain(error, steps, link)}")
+            # `unittest.main()` exits when all is well.
+            if not isinstance(error, SystemExit) or error.code or _came_from_answer(error):
+                fail(error)
     end("passed")
+
+
+class _WithVariables(dict[str, Any]):
+    """Builtins that also give the answer's global variables, read anew whenever a call may have changed them."""
+
+    def __init__(self, link: Link, answer: Any, variables: set[str]) -> None:
+        super().__init__(__import__=__import__, __build_class__=builtins.__build_class__)
+        self._link, self._answer, self._variables = link, answer, variables
+        self._read: dict[str, tuple[int, Any]] = {}
+
+    def __missing__(self, name: str) -> Any:
+        if name not in self._variables:
+            return vars(builtins)[name]
+        if name not in self._read or self._read[name][0] != self._link.actions:
+            self._read[name] = (self._link.actions, getattr(self._answer, name))
+        return self._read[name][1]
 
 
 def _frames(error: BaseException) -> list[tuple[str, int]]:

@@ -110,6 +110,17 @@ def take_apart(value: Any) -> tuple[str, Parts] | None:
     return ("ellipsis", []) if value is ... else None
 
 
+def is_member_or_record(value: Any) -> bool:
+    """An enum's member or a named tuple, whose value cannot change but whose class may add to it."""
+    if isinstance(value, _loaded("enum", "Enum")):
+        return isinstance(value, (int, float, str))
+    return isinstance(value, tuple) and hasattr(type(value), "_fields") and _is_frozen(value)
+
+
+def _is_frozen(items: tuple[Any, ...]) -> bool:
+    return not any(container_kind(item) or (isinstance(item, tuple) and not _is_frozen(item)) for item in items)
+
+
 def rebuild(kind: str, parts: Parts) -> Any:
     return _BUILDERS[kind](*parts)
 
