@@ -1,7 +1,10 @@
 """The `command` verifier: an answer is right when the user's command, run beside it in the sandbox, exits with 0."""
 
+import os
+import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import filterfalse
 from pathlib import Path, PurePosixPath
 
 from .base import InputError
@@ -9,6 +12,7 @@ from .command_answer import answer_content, early_exit
 from .config import VerifierConfig
 from .python.code import MAX_ANSWER_LENGTH
 from .sandbox import Run, Sandbox, SandboxConfig, SandboxError
+from .sandbox.exposure import file_of, require_hidden
 from .sandbox.sandbox import inner_path
 from .sandbox.server import inside_sources
 from .task import Task, Verdict
@@ -18,7 +22,8 @@ MAX_FOLDER_BYTES = 64 << 20
 MAX_FOLDER_FILES = 5000
 RECEIPT = "{{receipt}}"
 
-_NOT_COPIED = {".git", "__pycache__", ".pytest_cache", ".env"}
+_NOT_COPIED = re.compile(r"\.git|__pycache__|\.pytest_cache|\.env(?:\..*)?")
+_MARKS_OF_A_RUN = {"run.json", ".lock"}
 _HOOK_FOLDER = ".weightloop"
 _HOOK = """import sys
 if sys.version_info >= (3, 10):
@@ -35,11 +40,12 @@ class CommandVerifier:
             raise InputError("verifier.command is missing. Give the shell line that exits with 0 for a right answer.")
         self._command, self._timeout = config.command, config.timeout
         self._answer_file = inner_path(config.answer_file)
+        self._folder = Path(config.files).resolve() if config.files else None
         self._files = _read_folder(Path(config.files)) if config.files else {}
         if self._answer_file.endswith(".py"):
             self._command = f'export PYTHONPATH="$PWD/{_HOOK_FOLDER}"; {self._command}'
             self._files |= _import_hook(self._answer_file)
-        self._sandbox = Sandbox(sandbox)
+        self._sandbox, self._sandbox_config = Sandbox(sandbox), sandbox
         self._sandbox.require()
 
     async def __call__(self, task: Task, answer: str) -> Verdict:
@@ -65,12 +71,16 @@ class CommandVerifier:
         self._sandbox.close()
 
     def _files_of(self, task: Task) -> dict[str, bytes]:
+        require_hidden(task, self._sandbox_config)
         own = task.columns.get("files") or {}
         # Parquet gives every row the names of all rows, with nulls for those that it lacks.
         if not isinstance(own, Mapping) or not all(isinstance(text, str | None) for text in own.values()):
             raise InputError("`files` must map each file's name to its text")
         own = {inner_path(name): text.encode(errors="replace") for name, text in own.items() if text is not None}
-        files = self._files | own
+        files = dict(self._files)
+        if self._folder and (source := file_of(task)) and source.is_relative_to(self._folder):
+            files.pop(str(source.relative_to(self._folder)), None)
+        files |= own
         files.pop(self._answer_file, None)
         names = {*files, self._answer_file}
         if clashes := names & {str(folder) for name in names for folder in PurePosixPath(name).parents}:
@@ -109,14 +119,21 @@ def _import_hook(answer_file: str) -> dict[str, bytes]:
     return files | {f"{_HOOK_FOLDER}/sitecustomize.py": _HOOK.format(answer_file).encode()}
 
 
+def _suite_files(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        if _MARKS_OF_A_RUN.issubset(names):
+            folders.clear()
+            continue
+        folders[:] = filterfalse(_NOT_COPIED.fullmatch, folders)
+        yield from filter(Path.is_file, (Path(parent, name) for name in filterfalse(_NOT_COPIED.fullmatch, names)))
+
+
 def _read_folder(folder: Path) -> dict[str, bytes]:
     if not folder.is_dir():
         raise InputError(f"verifier.files: {folder} is not a folder. Name the one that holds the suite.")
     files, size = {}, 0
-    for path in folder.rglob("*"):
+    for path in _suite_files(folder):
         name = path.relative_to(folder)
-        if _NOT_COPIED.intersection(name.parts) or not path.is_file():
-            continue
         size += path.stat().st_size
         if size > MAX_FOLDER_BYTES or len(files) >= MAX_FOLDER_FILES:
             raise InputError(

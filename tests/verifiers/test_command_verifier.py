@@ -8,7 +8,10 @@ from sandbox_support import grade, needs_landlock, task
 from weightloop.verifiers.base import InputError
 from weightloop.verifiers.command import CommandVerifier
 from weightloop.verifiers.config import VerifierConfig
+from weightloop.verifiers.files import load_tasks
+from weightloop.verifiers.python import PythonVerifier
 from weightloop.verifiers.sandbox import SandboxConfig
+from weightloop.verifiers.tasks_config import TasksConfig
 
 pytestmark = needs_landlock
 
@@ -33,6 +36,28 @@ def test_the_command_runs_in_a_copy_with_the_tasks_own_files(tmp_path):
         assert grade(verifier, given, "<think>no</think>It is:\n```\nyes\n```").score == 1
         assert "exited with status 1: < no | --- | > yes" in grade(verifier, given, "no").reason
     assert [path.name for path in tmp_path.iterdir()] == ["run.sh"]
+
+
+def task_in(folder):
+    (folder / "tasks.jsonl").write_text('{"prompt": "Add.", "answer": "secret", "tests": ["assert add(1, 1) == 2"]}')
+    return load_tasks(TasksConfig(path=str(folder / "tasks.jsonl")))[0]
+
+
+def test_a_project_is_copied_without_its_tasks_runs_and_secrets(tmp_path):
+    for name in ("suite", ".env.local", "runs/a/run.json", "runs/a/.lock", "runs/a/episodes/1", "data/run.json"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("x")
+    given = task_in(tmp_path)
+    with verifier_of("find . -type f | sort | xargs; false", files=str(tmp_path)) as verifier:
+        assert grade(verifier, given, "x").reason.endswith(": ./answer ./data/run.json ./suite")
+
+
+@pytest.mark.parametrize("kind", [CommandVerifier, PythonVerifier])
+def test_a_task_whose_file_is_readable_is_refused(tmp_path, kind):
+    given, config = task_in(tmp_path), VerifierConfig(kind="command", command="true")
+    with closing(kind(config, SandboxConfig(readable=[str(tmp_path)]))) as verifier:
+        assert "could read" in asyncio.run(verifier.objection(given))
+        assert grade(verifier, given, "def add(a, b): return 2").status == "error"
 
 
 def test_the_answer_is_never_part_of_the_line():

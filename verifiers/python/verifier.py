@@ -7,6 +7,7 @@ from typing import Any
 from ..base import InputError
 from ..config import VerifierConfig
 from ..sandbox import Sandbox, SandboxConfig, SandboxError
+from ..sandbox.exposure import require_hidden
 from ..sandbox.suite import Suite, plan_suite
 from ..task import Task, Verdict
 from ..text import UNFINISHED_THINKING, after_thinking, excerpt
@@ -22,7 +23,7 @@ class _Checks:
 class PythonVerifier:
     def __init__(self, config: VerifierConfig, sandbox: SandboxConfig) -> None:
         self._timeout = config.timeout
-        self._sandbox = Sandbox(sandbox)
+        self._sandbox, self._sandbox_config = Sandbox(sandbox), sandbox
         self._checks: dict[str, _Checks] = {}
         self._sandbox.require()
 
@@ -43,9 +44,10 @@ class PythonVerifier:
         self._sandbox.close()
 
     def _checks_of(self, task: Task) -> _Checks:
-        key = repr((task.reference, [task.columns.get(name) for name in ("tests", "setup", "entry_point", "starter")]))
+        require_hidden(task, self._sandbox_config)
         if "cases" in task.columns:
             return _read_checks(task)
+        key = repr((task.reference, [task.columns.get(name) for name in ("tests", "setup", "entry_point", "starter")]))
         if key not in self._checks:
             self._checks[key] = _read_checks(task)
         return self._checks[key]
