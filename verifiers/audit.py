@@ -29,7 +29,7 @@ class Count(BaseModel):
 
 
 class Audit(BaseModel):
-    """Of one verifier, with the reward functions, on a sample of the tasks that it grades."""
+    """Of one verifier, with the reward functions, on a sample of the tasks that it grades in one source."""
 
     name: str
     tasks: int
@@ -71,6 +71,15 @@ class _Trial:
         return next((text for text, verdict in self.right.items() if verdict.status == "passed"), None)
 
     @property
+    def said(self) -> list[Verdict]:
+        """Blanks aside, which are failed without asking a judge."""
+        return [verdict for text, verdict in (self.empty | self.right).items() if text]
+
+    @property
+    def error(self) -> str | None:
+        return next((f"{self.task.origin}: {verdict.reason}" for verdict in self.said if verdict.score is None), None)
+
+    @property
     def flaw(self) -> str | None:
         for text, verdict in self.empty.items():
             if verdict.status == "passed" and text.casefold() != self.task.reference.casefold():
@@ -87,10 +96,10 @@ async def flaw_of(grader: Grader, task: Task) -> str | None:
 
 
 async def audit(grader: Grader, tasks: Sequence[Task], most: int, seconds: float) -> list[Audit]:
-    """Of each verifier, on up to `most` tasks. Past the first few, it tries no more once `seconds` have gone."""
-    routes: dict[int, list[Task]] = defaultdict(list)
+    """Of each source and verifier, on up to `most` tasks. Past the first few, it stops once `seconds` have gone."""
+    routes: dict[tuple[str, int], list[Task]] = defaultdict(list)
     for task in tasks:
-        routes[id(grader.route(task))].append(task)
+        routes[task.source, id(grader.route(task))].append(task)
     return [await _audit_route(grader, routed, most, seconds / len(routes)) for routed in routes.values()]
 
 
@@ -137,7 +146,7 @@ async def _audit_route(grader: Grader, tasks: list[Task], most: int, seconds: fl
     commonest = Counter(task.reference for task in tasks if task.reference).most_common(1)
     names = [*([f"the {config.kind} verifier"] if config else []), *(f"`{each.name}`" for each in grader.functions)]
     found = Audit(
-        name=" with ".join(names),
+        name=" with ".join(names) + (f" for {tasks[0].source}" if tasks[0].source else ""),
         tasks=len(tasks),
         sampled=len(trials),
         references=Count(tried=len(with_reference), passed=sum(trial.answer is not None for trial in with_reference)),
@@ -177,8 +186,7 @@ def _count(verdicts: Sequence[Verdict]) -> Count:
 
 
 def _said(trials: Sequence[_Trial]) -> list[Verdict]:
-    """Blanks aside, which are failed without asking a judge."""
-    return [verdict for trial in trials for text, verdict in (trial.empty | trial.right).items() if text]
+    return [verdict for trial in trials for verdict in trial.said]
 
 
 def _only_errors(trials: Sequence[_Trial]) -> bool:
@@ -201,15 +209,14 @@ def _notes(found: Audit, trials: Sequence[_Trial], commonest: str) -> list[str]:
 def _refusal(
     found: Audit, trials: Sequence[_Trial], shuffled: Sequence[Verdict], config: VerifierConfig | None
 ) -> str | None:
-    said, kind = _said(trials), config.kind if config else None
-    scores = {verdict.score for verdict in (*said, *shuffled)} - {None}
-    errors = [verdict for verdict in said if verdict.score is None]
-    if not scores or (kind == "judge" and 2 * len(errors) > len(said)):
-        return (
-            f"it could not grade {len(errors)} of {len(said)} answers. At {trials[0].task.origin}: {errors[0].reason}"
-        )
+    kind = config.kind if config else None
+    scores = {verdict.score for verdict in (*_said(trials), *shuffled)} - {None}
     if kind == "judge" and len(scores) == 1:
         return "the judge gives right and wrong answers the same score. Use a stronger model or a sharper rubric"
+    # Errors are left out of training, so a grader that errs on every wrong answer, or every right one, teaches nothing.
+    errors = [trial.error for trial in trials if trial.error]
+    if 2 * len(errors) > len(trials):
+        return f"it could not grade an answer to {len(errors)} of {len(trials)} tasks. At {errors[0]}"
     if 2 * len(found.flawed) > len(trials):
         return f"it is wrong on {len(found.flawed)} of {len(trials)} tasks, such as {found.flawed[0]}"
     # Different queries often give one result, such as where each asks yes or no.

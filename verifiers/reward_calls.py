@@ -32,8 +32,8 @@ class Attempt:
 
     @classmethod
     def of_text(cls, text: str) -> "Attempt":
-        """With no model there are no tokens, so bytes stand in for them."""
-        return cls(after_thinking(text), [{"role": "assistant", "content": text}], list(text.encode(errors="replace")))
+        """With no model there are no tokens, so words stand in. Being fewer, they keep a length penalty in range."""
+        return cls(after_thinking(text), [{"role": "assistant", "content": text}], [0] * len(text.split()))
 
     @property
     def text(self) -> str:

@@ -2,6 +2,7 @@ import asyncio
 import random
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 from judge_server import fair, label
@@ -93,10 +94,26 @@ def test_tests_that_a_constant_passes_or_the_reference_fails_are_flawed():
         (lambda task, answer: answer.isdigit(), "answers that belong to other tasks"),
         (lambda task, answer, rng=random.Random(0): rng.random(), "the same score twice"),  # noqa: B008
         (lambda task, answer: task.columns["missing"], "raised KeyError"),
+        (lambda task, answer: 1 if answer == task.reference else -1, "returned -1, which is outside [0, 1]"),
+        (lambda task, answer: 2 * (answer == task.reference), "returned 2, which is outside [0, 1]"),
+        (lambda task, answer: int(answer) == int(task.reference), "raised ValueError"),
     ],
 )
 def test_a_reward_that_is_fooled_or_broken_is_refused(audited, function, refusal):
     assert refusal in audited(tasks_of(NUMBERS), function).refusal
+
+
+def test_a_small_source_that_cannot_be_graded_does_not_hide_behind_a_large_one(monkeypatch):
+    async def reward(task, answer):
+        return answer == task.columns["want"]
+
+    monkeypatch.setitem(globals(), "reward", reward)
+    tasks = [replace(task(number, str(number), want=str(number)), source="large") for number in range(20)]
+    tasks.append(replace(task(20, "20"), source="small"))
+    with closing(Grader(None, {}, [RewardConfig(function=f"{__name__}:reward")], build_verifier, print)) as grader:
+        large, small = asyncio.run(audit(grader, tasks, 100, 600))
+    assert (large.name, large.refusal, small.name) == ("`reward` for large", None, "`reward` for small")
+    assert "At t:20: the reward function `reward` raised KeyError" in small.refusal
 
 
 @pytest.mark.parametrize(("form", "passed"), [("#### {}", 24), ("\\boxed{{{}}}", 24), ("ANSWER={}", 0)])

@@ -96,7 +96,7 @@ def test_trl_functions_get_every_keyword_that_the_installed_trl_passes():
 def test_trls_own_functions_work_unchanged():
     from trl.rewards import get_soft_overlong_punishment, think_format_reward
 
-    attempts = [Attempt.of_text(text) for text in ("<think>3+4</think>7", "7")]
+    attempts = [Attempt.of_text(text) for text in ("<think>3 + 4 is 3 + 3 + 1, which is 7</think>7", "7")]
     call = RewardCall("trl", task(prompt=QUESTION), attempts, Position())
     assert call.run(think_format_reward).values == [1, 0]
     assert call.run(get_soft_overlong_punishment(10, 5)).values == [-1, 0]
