@@ -13,11 +13,13 @@ _LONE_LETTER = re.compile(rf"{_LEAD}([A-Za-z])[\W_]*+")
 # "A" or "I" before a word is more likely to open a sentence than to be a pick.
 _STANDS_ALONE = r"(?![\w'’]|[.-]\w)(?!(?<=[AaIi]) +(?!(?:is|because|or|and)\b)\w\w)"
 _OPENING_LETTER = re.compile(rf"{_LEAD}(?:([A-Za-z])(?=[)\]]|[.:]\s)|([A-Z]){_STANDS_ALONE})")
-_LETTER = re.compile(rf"(?<![\w'’°.-])[A-Z]{_STANDS_ALONE}")
+_NOT_DISMISSED = r"(?!\)? (?:is|are) (?:not|wrong|incorrect|false)\b)"
+_LETTER = re.compile(rf"(?<![\w'’°.-])[A-Z]{_STANDS_ALONE}{_NOT_DISMISSED}")
 _OFFERED_LETTER = re.compile(
     rf"(?:\b(?i:or|and|maybe|perhaps|possibly|also)\b|[/,;&|+\n(])[ *(\[]{{0,9}}(?i:option )?([A-Za-z]){_STANDS_ALONE}"
-    r"(?!\)? (?:is|are) (?:not|wrong|incorrect|false)\b)"
+    + _NOT_DISMISSED
 )
+_RIGHT_OPTION = re.compile(r"\b(?:correct|right|best) (?:option|choice)\b", re.IGNORECASE)
 _DOUBT = re.compile(r"[\W_]*+(?:or\b|is(?: not|n['’]t| wrong| incorrect| false)\b)", re.IGNORECASE)
 
 
@@ -32,8 +34,11 @@ class ChoiceVerifier:
         if final is None:
             return UNFINISHED_THINKING
         options, right = _options(task), task.reference.strip().upper()
-        picked = set().union(*(_picks(text, options) for text in marked_answers(final) or [final]))
-        if not picked:
+        marked = marked_answers(final) or marked_answers(_RIGHT_OPTION.sub("answer", final))
+        picks = {text: _picks(text, options) for text in marked or [final]}
+        picked = set().union(*picks.values())
+        # A letter that is named and then doubted is a hedge, whatever is named after it.
+        if not picked or any(not found and _OPENING_LETTER.match(text) for text, found in picks.items()):
             return Verdict(0.0, f"“{excerpt(final)}” picks no option; give its letter alone, or after “Answer:”")
         if len(picked) > 1:
             return Verdict(0.0, f"several options are picked: {', '.join(sorted(picked))}")

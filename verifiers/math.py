@@ -3,17 +3,22 @@
 import re
 
 from .config import VerifierConfig
-from .math_numbers import THOUSANDS_COMMA, UNEQUAL, plain_number
+from .math_numbers import THOUSANDS_COMMA, UNEQUAL, plain_number, same_count
 from .math_question import asks_for, has_other_numbers, repeated_formulas
 from .math_text import final_answers
 from .task import Task, Verdict
 from .text import NO_REFERENCE, UNFINISHED_THINKING, after_thinking, excerpt
+from .text_match import words
 from .workers import DeadlineError, WorkerError, WorkerPool
 
 MAX_FINAL_ANSWER_LENGTH = 1000
 
 # math-verify drops closing words as a unit.
 _HEDGE_IN_WORDS = re.compile(r"\\(?:text\w*|mbox|mathrm)\{[^{}]*\b(?:or|not|maybe)\b[^{}]*\d")
+
+# As formulas, 2024-01-05 would equal 2024-05-01, the range 10-15 would be -5, and a word would equal its anagrams.
+_LABEL = re.compile(r"\d+(?:[-–]\d+)+|\d+(?:[/.]\d+){2,}|(?i:yes|(?!infinity)(?=.*[a-z]{4})[a-z ]+)")
+_TEXT_COMMAND = re.compile(r"\\(?:text\w*|mbox|mathrm)")
 
 
 class MathVerifier:
@@ -35,7 +40,7 @@ class MathVerifier:
         if not task.reference.strip():
             return NO_REFERENCE
         gold = _gold(task)
-        if plain_number(gold):
+        if plain_number(gold) or _LABEL.fullmatch(gold):
             return None
         if gold not in self._objections:
             try:
@@ -81,11 +86,13 @@ class MathVerifier:
     async def _fault(self, question: str, gold: str, answer: str) -> str | None:
         if gold == answer:
             return None
+        if _LABEL.fullmatch(gold):
+            return None if words(_TEXT_COMMAND.sub("", answer)) == words(gold) else UNEQUAL
         if _HEDGE_IN_WORDS.search(answer):
             return "offers another value as well"
         expected, given = plain_number(gold), plain_number(answer)
         if expected and given:
-            fault = expected.fault(given)
+            fault = None if same_count(question, gold, answer) else expected.fault(given)
         else:
             answer = THOUSANDS_COMMA.sub("", answer) if expected else answer  # or `n = 1,200` is read as a list
             is_asked = "=" in answer and asks_for(question, answer)

@@ -3,6 +3,9 @@
 import itertools
 import re
 
+from .math_numbers import SCALE_WORD
+from .text import tagged
+
 CALCULATOR_MARK = re.compile(r"<<[^<>\n]*>>")
 """GSM8K's `<<2*9=18>>`."""
 
@@ -13,6 +16,8 @@ _UNBRACED_CONTENT = re.compile(r"[^\s$]*")
 _HASHES = re.compile(r"####(?![ *#]{0,9}[A-Za-z]{2}|[ *]{0,9}\d+\. +[*A-Za-z])")
 _PHRASE = re.compile(r"(?i:\banswer(?: is\b:?|\**:))|^A:", re.MULTILINE)
 _SENTENCE_END = re.compile(r"\n|\.\s")
+_REASON = re.compile(r"\b(?:because|since)\b")
+_MINUS = re.compile(r"(?<![\w)-])(?:–|(?i:negative) )(?=\$?\.?\d)")
 _LATEX_WORDS = re.compile(r"\\(?:text\w*|mbox|mathrm|begin|end)\{[^{}]*\}|\\[A-Za-z]+")
 _WORD = re.compile(r"\b(?!sqrt|sin\b|cos\b|tan\b|log\b|exp\b)(?:[A-Za-z]{3,}|or|is|to)\b")
 # A formula's dollar signs hug it, and no digit follows the closing one. That tells it from prices.
@@ -22,7 +27,7 @@ _VALUE = re.compile(
     r"|\\[(\[](?P<bracketed>(?:[^\\]|\\[^()\[\]]){1,500})\\[)\]]"
     r"|(?P<bare>-?\d{0,20}\\(?:[dt]?frac|sqrt|pi)[^\s$]{0,200}(?<![.,;*]))"
     r"|(?P<number>(?:(?<![\w)])[-−])?(?:\\?\$)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?<![\w.])(?=\.\d))"
-    r"(?:\.\d+)?(?:[eE][-+]?\d+|[/^]\d+)?%?"
+    rf"(?:\.\d+)?(?:[eE][-+]?\d+|[/^]\d+| \d+/\d+)?(?:%| {SCALE_WORD})?"
     r"(?:(?: ?[+*×÷] ?| [-/] )\$?\d+(?:[.,]\d+)*+)*+)"  # an operand, as in "3 + 4", is no value of its own
 )
 _ALTERNATIVES = re.compile(r"\s*(?:[,;]|(?:, ?)?and)\s*|[^.\n]{0,20}\bor\b[^.\n]{0,20}")
@@ -31,12 +36,15 @@ _DENIAL = re.compile(r"(?:\bnot|n't) \Z")
 
 def final_answers(text: str) -> list[str]:
     """The values given as final, without repeats. More than one is a list of values, or a hedge."""
+    answers = [answer.strip() for part in tagged(text) or [text] for answer in _stated(part)]
+    return list(dict.fromkeys(filter(None, answers)))
+
+
+def _stated(text: str) -> list[str]:
     if _BOX.search(text):
-        answers = _boxed(text)
-    else:
-        text = CALCULATOR_MARK.sub("", text)
-        answers = _after_last(_HASHES, text) or _after_last(_PHRASE, text) or _unmarked(text)
-    return list(dict.fromkeys(answer.strip() for answer in answers if answer.strip()))
+        return _boxed(text)
+    text = _MINUS.sub("-", CALCULATOR_MARK.sub("", text))
+    return _after_last(_HASHES, text) or _after_last(_PHRASE, text) or _unmarked(text)
 
 
 def _boxed(text: str) -> list[str]:
@@ -75,7 +83,7 @@ def _after_last(marker: re.Pattern[str], text: str) -> list[str]:
     if _is_formula(statement) and not (opening and opening.lastgroup in ("display", "bracketed")):
         return [statement]
     # "18 dollars for 9 eggs" leads with its answer. "9 eggs * 2 = 18" and "that 9 eggs cost 18" end with it.
-    if opening and "=" not in statement[opening.end() :]:
+    if opening and "=" not in _REASON.split(statement[opening.end() :], maxsplit=1)[0]:
         return _listed(rest, list(_VALUE.finditer(rest)))[0]
     if _VALUE.search(statement):
         return _last_listed(statement) or [statement]

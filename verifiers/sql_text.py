@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from .text import without_lead
+from .text import tagged, without_lead
 
 _TOKEN = re.compile(r"""\w+|'[^']*'|"[^"]*"|`[^`]*`|\[[^\]]*\]|--.*|/\*[\s\S]*?(?:\*/|\Z)|[^\s;]""")
 _COMMENT_STARTS = ("--", "/*")
@@ -21,10 +21,12 @@ class OrderedQuery:
 
 
 def extract_query(answer: str) -> str:
-    """The last ```sql block, else the last unlabelled block, else the whole text."""
+    """Within the last `<answer>` tags, if any: the last ```sql block, else the last unlabelled one, else the text."""
+    answer = (tagged(answer) or [answer])[-1]
     blocks = _FENCE.findall(answer)
     queries = [body for sql, _, body in blocks if sql] or [body for _, other, body in blocks if body and not other]
-    return (queries[-1] if queries else without_lead(answer.removesuffix("```"))).strip()
+    query = (queries[-1] if queries else without_lead(answer.removesuffix("```"))).strip()
+    return query[1:].removesuffix("`") if query.startswith("`") else query  # Markdown's inline code.
 
 
 def normalise_query(sql: str) -> str:

@@ -27,12 +27,17 @@ def without_lead(text: str) -> str:
     return _LEAD.sub("", text).strip()
 
 
+def tagged(text: str) -> list[str]:
+    """What stands in `<answer>` tags. An empty pair is only a mention of them."""
+    return [content for content in _TAGGED.findall(text) if content.strip()]
+
+
 def marked_answers(text: str) -> list[str]:
     """What the text marks as its answer: in `<answer>` tags, else in boxes, else the lines after "Answer:".
 
     More than one is a hedge, unless they mean the same.
     """
-    marked = _TAGGED.findall(text) or ["".join(groups) for groups in _BOXED.findall(text)]
+    marked = tagged(text) or ["".join(groups) for groups in _BOXED.findall(text)]
     marked = marked or [rest.partition("\n")[0] for rest in _ANNOUNCED.split(text)[1:] if rest]
     return list(dict.fromkeys(answer.strip() for answer in marked))
 

@@ -13,9 +13,10 @@ _ARTICLES = {"a", "an", "the"}
 _THOUSANDS = re.compile(r"(?<![\d.,])\d{1,3}(?:,\d{3})+(?!\d)")
 _APOSTROPHE_OR_INITIAL = re.compile(r"(?<=\w)['’](?=\w)|(?<=\b[^\W\d])\.(?!\d)")
 _UNSPACED_SCRIPTS = "\u3040-\u30ff\u3400-\u9fff"
-# Signs that change the meaning stay: -5 is not 5, 1.5 is not 15, and C++ is not C.
+# Signs that change the meaning stay: -5 is not 5, 1.5 is not 15, C++ is not C, and the grade A- is not A.
 _WORD = re.compile(
-    rf"[{_UNSPACED_SCRIPTS}]|(?:(?<![^ (])[-.](?=\d))?(?:[^ {_UNSPACED_SCRIPTS}./:()+#-]|(?<=\d)[./:](?=\d))+[+#]*"
+    rf"[{_UNSPACED_SCRIPTS}]|[a-z]{{1,2}}-(?![^ .)])"
+    rf"|(?:(?<![^ (])[-.](?=\d))?(?:[^ {_UNSPACED_SCRIPTS}./:()+#-]|(?<=\d)[./:](?=\d))+[+#]*"
 )
 
 

@@ -180,6 +180,39 @@ def test_restating_the_question_earns_nothing(grade, question, reference, right,
     assert boxed_scores(grade, reference, [right, wrong], question) == {right: 1, wrong: 0}
 
 
+@pytest.mark.parametrize(
+    ("answer", "right", "wrong"),
+    [
+        ("<answer>7</answer> That took 3 steps.", "7", "3"),
+        (r"\boxed{3} is a start. <answer>So it is $7$.</answer>", "7", "3"),
+        ("In <answer></answer> tags or not, it is 7", "7", "3"),
+        ("The answer is 7 because 7 * 2 = 14.", "7", "14"),
+        ("It falls to –7 degrees.", "-7", "7"),
+        ("The answer is negative 7.", "-7", "7"),
+        ("She needs 7 1/2 cups.", "7.5", "1/2"),
+        ("The answer is -7 1/2 degrees.", "-7.5", "-7"),
+        ("The answer is $1.2 million.", "1200000", "1.2"),
+        (r"\boxed{7 \text{ thousand dollars}}", "7000", "7"),
+        ("1,200,000", "1.2 Million", "1.2 billion"),
+        ("Answer: 2024-05-01", "2024-05-01", "2024-01-05"),
+        ("Answer: 1/2/2024", "1/2/2024", "2/4/2024"),
+        (r"\boxed{5 - 10}", "5-10", "10-15"),
+        ("-5", "-5", "10-15"),
+        (r"\boxed{\text{Listen}}", "listen", "silent"),
+        (r"\boxed{DCBA}", "DCBA", "ABCD"),
+        ("The answer is New York.", "New York", "Wen Kory"),
+    ],
+)
+def test_an_answer_is_read_as_a_person_would_read_it(grade, answer, right, wrong):
+    assert (grade(right, answer).score, grade(wrong, answer).score) == (1, 0)
+
+
+def test_a_question_about_millions_may_be_answered_in_them(grade):
+    scores = [grade(gold, "It has 7 million.", "How many millions?").score for gold in ("7", "7000000", "7000")]
+    assert scores == [1, 1, 0]
+    assert [grade("7 million", "7", question).score for question in ("How many millions?", "How many?")] == [1, 0]
+
+
 @settings(derandomize=True, deadline=None, max_examples=30)
 @given(st.integers(2, 99), st.integers(2, 99), st.sampled_from("+-*"))
 def test_a_sum_passes_only_once_it_is_worked_out(grade, first, second, operator):
