@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from statistics import median
 
@@ -13,15 +14,19 @@ from ..verifiers.base import InputError
 from ..verifiers.databases import describe_schema
 from ..verifiers.databases.address import is_url, without_secrets
 from ..verifiers.files import load_tasks
+from ..verifiers.layouts.reader import SourceReader
 from ..verifiers.records import is_named, is_sqlite
 from ..verifiers.splits import split_tasks
 from ..verifiers.task import Task
 from ..verifiers.tasks_config import TasksConfig
+from .starter_prompt import question_template
 from .starter_text import NO_GRADER, RECIPES, TEMPLATE, TOOLS, Recipe
 
 _QUERY = re.compile(r"[\s(]*(?:select|with)\b.*\bfrom\b", re.IGNORECASE | re.DOTALL)
 # Leading zeros make a code, and two hyphens or slashes a date or a phone number.
 _MATH = re.compile(r"(?!0\d|(?:\d+[-/.]){2}\d)(?=.*\d)(?:[^A-Za-z]|\\[A-Za-z]+|(?<![A-Za-z])[a-z](?![A-Za-z]))+")
+_JSON = re.compile(r'(?:\[\s*)?\{\s*"|\[\s*"')
+_DECIMAL_COMMA = re.compile(r"-?\d+,\d\d?")
 _SAMPLE = 2000
 _LONG_ANSWER_WORDS = 8
 _LARGE_SCHEMA_CHARACTERS = 6000
@@ -45,9 +50,9 @@ def write_starter(tasks_config: TasksConfig, out: Path) -> Starter:
         raise InputError(f"{out} exists, and is left as it is. Name another file with --out, or delete it.")
     tasks = load_tasks(tasks_config)
     recipe, tools = _plan(tasks[:: -(-len(tasks) // _SAMPLE)])
+    question = question_template(tasks, recipe.kind == "choice")
     to_do = [] if recipe is not NO_GRADER else [_no_references(tasks[0], out)]
-    if empty := [name for name, members in vars(split_tasks(tasks, tasks_config)).items() if not members]:
-        to_do.append(f"Add tasks: {len(tasks)} leave the {' and '.join(empty)} split empty. Some hundreds work well.")
+    to_do += _doubts(tasks, tasks_config, recipe, question)
     if tasks_config.database and without_secrets(tasks_config.database) != tasks_config.database:
         to_do.append("The database's password is not written to the config. Put it in the PGPASSWORD variable.")
     agent = TOOLS[tools]
@@ -55,7 +60,7 @@ def write_starter(tasks_config: TasksConfig, out: Path) -> Starter:
         tasks=_tasks_section(tasks_config, out),
         grading=recipe.grading,
         # verl's prompts already say how to answer.
-        prompt=_quoted("{prompt}" if "reward_model" in tasks[0].columns else f"{{prompt}}\n\n{recipe.request}".strip()),
+        prompt=_quoted("{prompt}" if "reward_model" in tasks[0].columns else f"{question}\n\n{recipe.request}".strip()),
         tools=agent.text,
         turns=agent.turns,
         turn_tokens=recipe.tokens,
@@ -100,7 +105,7 @@ def _are_queries(texts: Sequence[str]) -> bool:
 
 def _by_references(tasks: Sequence[Task]) -> Recipe:
     references = [task.reference for task in tasks]
-    if all(task.columns.get("json_schema") or task.reference.startswith(('{"', '["', "[{")) for task in tasks):
+    if all(task.columns.get("json_schema") or _JSON.match(task.reference) for task in tasks):
         return RECIPES["json"]
     if not all(references):
         return NO_GRADER
@@ -109,6 +114,22 @@ def _by_references(tasks: Sequence[Task]) -> Recipe:
     if sum(bool(_MATH.fullmatch(text[:200])) for text in references) >= 0.8 * len(references):
         return RECIPES["math"]
     return RECIPES["long text" if median(len(text.split()) for text in references) > _LONG_ANSWER_WORDS else "text"]
+
+
+def _doubts(tasks: Sequence[Task], config: TasksConfig, recipe: Recipe, question: str) -> Iterator[str]:
+    """What the config cannot put right, since it lies in the file."""
+    if question != "{prompt}" and (lost := len(SourceReader(config.each_source()[0]).rows()) - len(tasks)):
+        yield (
+            f"{lost:,} rows have another's question and answer, and are dropped as repeats. "
+            "If their passages or options differ, make those part of the question's column."
+        )
+    if recipe.kind == "math" and not any(task.kind or "." in task.reference for task in tasks):
+        for task in islice((task for task in tasks if _DECIMAL_COMMA.fullmatch(task.reference)), 1):
+            yield f"{task.origin}: the answer {task.reference} is read as a list. Write decimals with a point."
+    if empty := [name for name, members in vars(split_tasks(tasks, config)).items() if not members]:
+        groups = len({task.group for task in tasks})
+        few = f"{len(tasks):,}" + (f" tasks in {groups:,} groups" if groups < len(tasks) else "")
+        yield f"Add tasks: {few} leave the {' and '.join(empty)} split empty. Some hundreds work well."
 
 
 def _no_references(task: Task, out: Path) -> str:

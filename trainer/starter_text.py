@@ -54,7 +54,8 @@ class Tools:
 def _recipe(
     kind: str, meaning: str, request: str, tokens: int, hint: str | None = Recipe.hint, more: str = ""
 ) -> Recipe:
-    return Recipe(kind, f"verifier:\n  kind: {kind} # {meaning}{more}", request, tokens, hint)
+    instead = '# rewards: ["reward.py:score"] # In place of `verifier`: your own function, or one for TRL or verl.'
+    return Recipe(kind, f"verifier:\n  kind: {kind} # {meaning}{more}\n{instead}", request, tokens, hint)
 
 
 RECIPES = {

@@ -42,6 +42,7 @@ def write(tmp_path, monkeypatch):
         ({"answer": "2024-01-NN"}, "text", []),
         ({"answer": "Room NN"}, "text", []),
         ({"answer": {"n": "NN"}}, "json", []),
+        ({"answer": '[\n  { "n": NN }\n]'}, "json", []),
         ({"answer": "B", "choices": ["x", "y"]}, "choice", []),
         ({"tests": ["assert f() == NN"]}, "python", []),
         ({"answer": "blue", "context": [["Sky", ["It is blue."]]]}, "text", ["search"]),
@@ -60,6 +61,34 @@ def test_init_picks_the_verifier_and_tools(write, row, kind, tools):
     config = load_config("work.yaml")
     assert (config.verifier.kind, config.agent.tools) == (kind, tools)
     assert "Question 1?" in opening_messages(config.agent, load_tasks(config.tasks)[0])[-1]["content"]
+
+
+@pytest.mark.parametrize(
+    ("row", "question"),
+    [
+        ({"A": "red", "B": "blue", "answer": "B"}, "Question 1?\n\nA. red\nB. blue"),
+        ({"Option B": "blue", "option_a": "red", "answer": "blue"}, "Question 1?\n\nA. red\nB. blue"),
+        ({"Context": "It is blue.", "topic": "sky", "answer": "blue"}, "It is blue.\n\nQuestion 1?"),
+        ({"a": 3, "b": 4, "answer": 7}, "Question 1?"),
+    ],
+)
+def test_the_model_is_shown_the_columns_that_the_question_needs(write, row, question):
+    assert json.loads(run("init", write(row), "--json"))["to_do"] == []
+    config = load_config("work.yaml")
+    shown = opening_messages(config.agent, load_tasks(config.tasks)[0])[-1]["content"]
+    assert shown.rpartition("\n\n")[0] == question
+
+
+@pytest.mark.parametrize(
+    ("row", "said"),
+    [
+        ({"prompt": "Is it kind?", "passage": "Review NN", "answer": "yes"}, "39 rows have another's question"),
+        ({"prompt": "Which?", "answer": "NN"}, "40 tasks in 1 groups"),
+        ({"answer": "NN,5"}, "work.jsonl:1: the answer 1,5 is read as a list"),
+    ],
+)
+def test_init_says_what_the_file_may_not_mean(write, row, said):
+    assert said in run("init", write(row))
 
 
 def test_the_config_passes_check_from_another_folder_whatever_the_names(write, tiny_source):

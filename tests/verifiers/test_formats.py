@@ -3,7 +3,7 @@ import gzip
 import io
 import json
 import zipfile
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 
 import pyarrow as pa
@@ -133,6 +133,19 @@ def test_cells_hold_lists_as_json_and_keep_their_indentation(load):
     text = table([(json.dumps(messages), json.dumps(tests), "    return 1")], ("prompt", "Tests", "completion"))
     ((task, completion),) = load("code.csv", text, load_completions)
     assert (task.messages, task.columns, completion) == (messages, {"tests": tests}, "    return 1")
+
+
+@pytest.mark.parametrize(
+    ("answer", "kind", "reference"),
+    [
+        (1234.56, pa.float32(), "1234.56"),
+        (datetime(2024, 1, 5), pa.timestamp("ns"), "2024-01-05"),
+        (datetime(2024, 1, 5, 9, 30), pa.timestamp("s"), "2024-01-05 09:30:00"),
+    ],
+)
+def test_a_parquet_answer_is_what_was_written(load, answer, kind, reference):
+    (task,) = load("typed.parquet", parquet(pa.table({"prompt": ["x"], "answer": pa.array([answer], kind)})))
+    assert task.reference == reference
 
 
 def test_parquet_types_become_json_in_columns_and_stay_in_the_row(load):

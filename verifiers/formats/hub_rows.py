@@ -7,6 +7,7 @@ from datasets import Dataset, load_dataset_builder
 
 from ..base import InputError
 from ..text import excerpt
+from .arrow_records import arrow_records
 from .limits import Record, require_rows, require_size
 
 _NAME = re.compile(r"hf:(?P<name>[^:]+/[^:/]+)(?::(?P<config>[^:/]+))?/(?P<split>[^/]+)")
@@ -28,7 +29,7 @@ def hub_rows(source: str) -> Iterator[tuple[str, Record]]:
         raise InputError(f"{source}: {cause}. Check the name, config and split, and your Hub login.") from None
     require_rows(source, len(dataset))
     require_size(source, dataset.data.nbytes)
-    for number, record in enumerate(dataset.to_list(), 1):
+    for number, record in enumerate(arrow_records(dataset.data.table), 1):
         yield f"{source}:{number}", record
 
 

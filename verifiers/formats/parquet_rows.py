@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from ..base import InputError
 from ..text import excerpt
 from . import limits
+from .arrow_records import arrow_records
 from .limits import Record
 
 _BATCH_ROWS = 4096
@@ -21,7 +22,7 @@ def parquet_rows(path: Path, data: bytes) -> Iterator[tuple[str, Record]]:
         batches = _batches(path, pq.ParquetFile(pa.BufferReader(data)))[::-1]
         name, number = str(path), 0
         while batches:
-            for record in batches.pop().to_pylist():
+            for record in arrow_records(batches.pop()):
                 number += 1
                 yield f"{name}:{number}", record
     except (pa.ArrowException, OSError, ValueError, OverflowError) as error:

@@ -4,6 +4,7 @@ import functools
 import json
 import math
 from collections.abc import Mapping
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
@@ -140,6 +141,8 @@ def _plain(value: Any) -> Any:
         return [part if type(part) in _SCALARS else _plain(part) for part in value]
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
+    if isinstance(value, datetime):  # pandas stores a date as its midnight.
+        return str(value).removesuffix(" 00:00:00")
     return format(value, "f") if isinstance(value, Decimal) else str(value)
 
 
