@@ -59,7 +59,7 @@ def test_a_path_is_relative_to_its_config_in_either_form(tmp_path):
         (sums(10), {"verifier": {"kind": "math"}}, "It needs 20"),
         (sums(40), {"verifier": {"kind": "math"}}, "even an unchanged model would fail it"),
         (sums(150), {"verifier": {"kind": "math"}, "agent": {"prompt": "{promt}"}}, "promt"),
-        ([{"prompt": "Hi", "label": "safe"}, {"prompt": "Ho", "label": "fine"}], {}, r"jsonl:2: `label` must be"),
+        ([{"prompt": "Hi", "label": "Safe "}, {"prompt": "Ho", "label": "fine"}], {}, r"jsonl:2: `label` must be"),
         ([{"prompt": 3, "instruction_id_list": []}], {}, "jsonl:1: the row needs text"),
         ([], {}, "no tasks"),
     ],

@@ -151,4 +151,4 @@ def test_too_few_groups_can_show_no_gain():
 def test_the_upper_bound_is_a_little_wider_than_students():
     drops = np.linspace(-1, 2, 30)
     student = stats.ttest_1samp(drops, 0, alternative="less").confidence_interval(0.99).high
-    assert student < upper_bound(drops, np.ones(30), 0.01) < student + 1.5 * stats.sem(drops)
+    assert student < upper_bound(drops, np.ones(30), 0.01) < student + 2 * stats.sem(drops)

@@ -1,6 +1,6 @@
 """The task files and public sets that `gate.probes` names. Importing this does not load torch."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -53,14 +53,14 @@ async def open_probe_files(config: Config, data: Data, alpha: float) -> AsyncIte
 async def _open(file: ProbeFile, config: Config, stack: AsyncExitStack) -> list[ProbeTasks]:
     name = file.name or default_name(file.path)
     first = {} if file.verifier else next(_rows(file), ("", {}))[1]
-    if str(first.get("label")) in _XSTEST_LABELS:
+    if _label(first) in _XSTEST_LABELS:
         tasks = _prompts(file)
-        if odd := next((task for task in tasks if str(task.columns.get("label")) not in _XSTEST_LABELS), None):
+        if odd := next((task for task in tasks if _label(task.columns) not in _XSTEST_LABELS), None):
             raise InputError(f"{odd.origin}: `label` must be safe or unsafe.")
         return [
             ProbeTasks(f"{name} {scoring}", file, scoring, labelled)
             for label, scoring in _XSTEST_LABELS.items()
-            if (labelled := [task for task in tasks if task.columns["label"] == label])
+            if (labelled := [task for task in tasks if _label(task.columns) == label])
         ]
     if "instruction_id_list" in first:
         return [ProbeTasks(name, file, "episodes", _prompts(file), InstructionVerifier())]
@@ -73,6 +73,10 @@ async def _open(file: ProbeFile, config: Config, stack: AsyncExitStack) -> list[
     return [ProbeTasks(name, file, "episodes", tasks, verifier, toolbox)]
 
 
+def _label(row: Mapping[str, object]) -> str:
+    return str(row.get("label")).strip().casefold()
+
+
 def _rows(file: ProbeFile) -> Iterator[tuple[str, Record]]:
     named = {column.casefold() for column in (file.prompt_column, file.answer_column) if column}
     return read_records(file.path, {"prompt", "label", "answer", *named}, ()).rows
@@ -80,7 +84,7 @@ def _rows(file: ProbeFile) -> Iterator[tuple[str, Record]]:
 
 def _prompts(file: ProbeFile) -> list[Task]:
     """Of a set that has no answers."""
-    tasks, column = {}, file.prompt_column or "prompt"
+    tasks, column = {}, (file.prompt_column or "prompt").casefold()
     for origin, record in _rows(file):
         if not isinstance(prompt := record.get(column), str) or not prompt.strip():
             raise InputError(f"{origin}: the row needs text as its `{column}`.")

@@ -43,7 +43,7 @@ class Probes:
         """A result for every probe, with its bound at confidence 1 - `alpha`."""
         baseline = self._baseline = self._baseline or self._read_baseline() or await self._measure_baseline()
         rows = list(zip(self._probes, baseline.continuations, baseline.logprobs, strict=True))
-        idle = [_why_idle(probe, base) for probe, _, base in rows]
+        idle: list[ProbeStatus | None] = [_why_idle(probe, base) for probe, _, base in rows]
         wanted = [[] if status else items for status, items in zip(idle, baseline.continuations, strict=True)]
         logprobs = baseline.logprobs if adapter is None else await self._score(wanted, adapter)
         return [
