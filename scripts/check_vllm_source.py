@@ -29,7 +29,9 @@ from weightloop.rollouts.vllm.errors import Interrupted
 
 # What the client's own code does not give up by being run.
 OTHER_FIELDS = {
-    "CompletionRequest": ["model"],
+    "CompletionRequest": ["model", "stream"],
+    "CompletionStreamResponse": ["choices"],
+    "CompletionResponseStreamChoice": ["token_ids", "logprobs", "finish_reason"],
     "CompletionResponse": ["choices"],
     "CompletionResponseChoice": ["token_ids", "logprobs", "prompt_logprobs", "finish_reason"],
     "CompletionLogProbs": ["token_logprobs", "top_logprobs"],

@@ -8,7 +8,6 @@ import sys
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from pathlib import Path
 from typing import Any
 
 import httpx2
@@ -18,7 +17,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from ...verifiers.base import InputError
 from ...verifiers.task import Task
-from ..vllm import warden
+from .. import warden
 from .mcp_config import VARIABLE, McpServer
 from .tool import Tool, ToolError
 
@@ -103,7 +102,7 @@ class _Connection:
             return streamable_http_client(self._server.url, http_client=http, keep_open_on_network_error=True)
         # The warden ends the server and its children even when this process is killed.
         folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-        arguments = ["-P", str(Path(warden.__file__)), str(os.getpid()), folder, *self._command()]
+        arguments = ["-P", warden.__file__, str(os.getpid()), folder, *self._command()]
         parameters = StdioServerParameters(command=sys.executable, args=arguments, env=self._variables)
         return stdio_client(parameters, self._log)
 

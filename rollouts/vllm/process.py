@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
+from .. import warden
 from .errors import VllmError
 from .launch import Launch
 
@@ -36,14 +37,14 @@ class ServerProcess:
         private = _private_folder()
         socket = private / "api"
         command = self._launch.command(socket)
-        warden = [sys.executable, "-P", str(Path(__file__).with_name("warden.py")), str(os.getpid()), str(private)]
+        guard = [sys.executable, "-P", warden.__file__, str(os.getpid()), str(private)]
         try:
             with self.log.open("ab", buffering=0) as log:
                 log.write(f"\n$ {shlex.join(command)}\n".encode())
                 self._log_start = log.tell()
                 # A session of its own keeps Ctrl-C away from it, while the run saves.
                 process = subprocess.Popen(
-                    [*warden, *command],
+                    [*guard, *command],
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,

@@ -12,7 +12,7 @@ from pathlib import Path
 from queue import Full, Queue
 from typing import IO
 
-from ...rollouts.vllm import warden
+from ...rollouts import warden
 
 _MAX_BACKLOG = 10_000
 # The user's say over who they are, where the server is and how the run is filed. The other variables would turn on
