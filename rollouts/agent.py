@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -11,14 +11,14 @@ from ..verifiers.text import after_thinking
 from .chat import ChatFormat
 from .config import AgentConfig
 from .engine import Engine, Generate, Request
-from .episode import Call, Ending, Episode, Step, version_of
+from .episode import Ending, Episode, Step, version_of
 from .prompts import opening_messages
 from .protocols import choose_protocol
 from .tools.environment import Started
 from .tools.threads import UserCodeError
 from .tools.tool import Tool, run_call
 from .tools.toolbox import OpenToolbox, Toolbox
-from .turns import Limit, TurnSampler
+from .turns import Limit, TurnSampler, follow_up
 
 if TYPE_CHECKING:
     from .model.adapter import Adapter
@@ -128,16 +128,11 @@ class Agent:
                 if isinstance(result, BaseException):
                     return _Outcome("tool_error", verdict=_fault("a tool", result))
                 step.calls.append(result)
-            limit = sampler.append(self._follow_up(opening, step.calls, sampler.tokens[-1] in self.chat.stop_ids))
+            results = follow_up(
+                self.config, self.chat, self._protocol, opening.messages, step.calls, sampler.tokens[-1]
+            )
+            limit = sampler.append(results)
         return _Outcome.at(limit)
-
-    def _follow_up(self, opening: _Opening, calls: Sequence[Call], turn_closed: bool) -> list[int]:
-        """The end of the model's turn unless it wrote that itself, the results, and the start of its next turn."""
-        messages = [*opening.messages, *self._protocol.exchange(calls)]
-        tokens = self.chat.tokens_after_stand_in(messages, self._protocol.schemas, **self.config.template_arguments)
-        if not turn_closed:
-            return tokens
-        return tokens[next((index + 1 for index, token in enumerate(tokens) if token in self.chat.stop_ids), 0) :]
 
     async def _verify(self, task: Task, answer: str) -> Verdict:
         try:

@@ -35,6 +35,8 @@ class ChatFormat:
         self.tokenizer = tokenizer
         self._backend = getattr(tokenizer, "backend_tokenizer", None)
         self._template = None if tokenizer.chat_template else _BASE_MODEL_TEMPLATE
+        self.template = tokenizer.chat_template or self._template
+        """The tokenizer's own, or a plain one for a base model."""
         controls = _control_tokens(tokenizer)
         self.control_ids = frozenset(controls)
         self._control_start = _first_character_pattern(controls.values())

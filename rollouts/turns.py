@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..verifiers.base import derive_seed
+from ..verifiers.task import Message
 from ..verifiers.text import after_thinking
 from .chat import ChatFormat
 from .config import AgentConfig
 from .engine import Generate, Request
-from .episode import Ending
+from .episode import Call, Ending
 from .protocols import ToolProtocol
 
-_THINK, _END_THINK = "<think>", "</think>"
+THINK, END_THINK = "<think>", "</think>"
 # Enough tokens to hold an opening tag and the whitespace after it, even at a byte a token.
 _PREFILL_WINDOW = 12
 
@@ -31,6 +32,28 @@ class Turn:
     """With the opening <think>, also where the template wrote it."""
     limit: Limit | None
     """What cut the turn off, if anything."""
+
+
+def opened_thinking(chat: ChatFormat, prompt: Sequence[int]) -> str:
+    """The tag, and the space after it, where the template opens the turn's thinking for the model."""
+    ending = chat.decode(prompt[-_PREFILL_WINDOW:])
+    return ending[ending.rfind(THINK) :] if ending.rstrip().endswith(THINK) else ""
+
+
+def follow_up(
+    config: AgentConfig,
+    chat: ChatFormat,
+    protocol: ToolProtocol,
+    opening: Sequence[Message],
+    calls: Sequence[Call],
+    last_token: int,
+) -> list[int]:
+    """The end of the model's turn unless it wrote that itself, the results, and the start of its next turn."""
+    messages = [*opening, *protocol.exchange(calls)]
+    tokens = chat.tokens_after_stand_in(messages, protocol.schemas, **config.template_arguments)
+    if last_token not in chat.stop_ids:
+        return tokens
+    return tokens[next((index + 1 for index, token in enumerate(tokens) if token in chat.stop_ids), 0) :]
 
 
 class TurnSampler:
@@ -68,8 +91,7 @@ class TurnSampler:
 
     async def sample(self, generate: Generate) -> Turn:
         start = len(self.tokens)
-        opening = self._chat.decode(self.tokens[-_PREFILL_WINDOW:])
-        prefill = opening[opening.rfind(_THINK) :] if opening.rstrip().endswith(_THINK) else ""
+        prefill = opened_thinking(self._chat, self.tokens)
         limit = await self._sample_to_end(generate, start, prefill)
         self._turns += 1
         end = len(self.tokens)
@@ -81,10 +103,10 @@ class TurnSampler:
         text = prefill
         while not (limit := self.exhausted()):
             length = len(self.tokens) - start
-            if _THINK in text and _END_THINK not in text:
-                room, stop_texts = config.max_thinking_tokens - length, (_END_THINK,)
+            if THINK in text and END_THINK not in text:
+                room, stop_texts = config.max_thinking_tokens - length, (END_THINK,)
                 if room <= 0:
-                    if limit := self.append(self._chat.encode_markup(f"\n{_END_THINK}\n\n")):
+                    if limit := self.append(self._chat.encode_markup(f"\n{END_THINK}\n\n")):
                         return limit
                     text = prefill + self._chat.decode(self.tokens[start:])
                     continue
@@ -109,9 +131,9 @@ class TurnSampler:
 
     def _answer_length(self, start: int, text: str) -> int:
         """How many tokens the turn has sampled since its thinking first closed."""
-        if _END_THINK in text:
+        if END_THINK in text:
             ends = range(start, len(self.tokens))
-            start += bisect_left(ends, True, key=lambda end: _END_THINK in self._chat.decode(self.tokens[start:end]))
+            start += bisect_left(ends, True, key=lambda end: END_THINK in self._chat.decode(self.tokens[start:end]))
         return sum(logprob is not None for logprob in self.logprobs[start:])
 
     def _request(self, room: int, stop_texts: tuple[str, ...], offset: int) -> Request:

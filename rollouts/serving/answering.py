@@ -12,7 +12,7 @@ from ...verifiers.text import after_thinking
 from ..engine import Request
 from ..episode import Step
 from ..prompts import opening_messages
-from ..turns import TurnSampler
+from ..turns import TurnSampler, follow_up
 from .client_tools import SampledTurns, answered_calls
 from .limits import MAX_CHARACTERS_A_TOKEN, Refusal, too_long
 from .question import Question, Said, ToolCall
@@ -123,16 +123,13 @@ class Answering:
         said, protocol, chat = self._question.messages, self._tools.protocol, self._chat
         without_tools = self._config.model_copy(update={"tools": [], "documents": None})
         opening = protocol.introduce(opening_messages(without_tools, self._task))
-        arguments = self._config.template_arguments
         if said[-1].role == "tool":
             asking = max(index for index, message in enumerate(said) if message.tool_calls)
             if tokens := self._turns.find(self._key(said[:asking], said[asking].tool_calls)):
-                exchange = protocol.exchange(answered_calls(said[asking:]))
-                results = chat.tokens_after_stand_in([*opening, *exchange], protocol.schemas, **arguments)
-                ends = (index + 1 for index, token in enumerate(results) if token in chat.stop_ids)
-                return tokens + results[next(ends, 0) if tokens[-1] in chat.stop_ids else 0 :]
+                calls = answered_calls(said[asking:])
+                return tokens + follow_up(self._config, chat, protocol, opening, calls, tokens[-1])
         later = self._tools.messages(said[self._question.last_user + 1 :])
-        return chat.encode_prompt([*opening, *later], protocol.schemas, **arguments)
+        return chat.encode_prompt([*opening, *later], protocol.schemas, **self._config.template_arguments)
 
     def _key(self, before: Sequence[Said], calls: Sequence[ToolCall]) -> str:
         """Of all that the prompt was made from, so that a history that the client has edited is read anew."""

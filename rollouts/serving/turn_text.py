@@ -5,13 +5,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..chat import ChatFormat
+from ..turns import END_THINK, THINK, opened_thinking
 
 Part = Literal["reasoning_content", "content"]
 Listener = Callable[[Part, str], None]
-
-_THINK, _END_THINK = "<think>", "</think>"
-# Enough tokens to hold an opening tag and the whitespace after it, even at a byte a token.
-_PREFILL_WINDOW = 12
 
 
 @dataclass(frozen=True)
@@ -23,14 +20,14 @@ class Shown:
 
 def show(text: str, stops: Sequence[str], call_starts: Sequence[str] = (), growing: bool = False) -> Shown:
     """While the text is `growing`, an end that may yet turn into a stop, a call or a tag is held back."""
-    thought, _, said = text.rpartition(_END_THINK)
-    if _THINK in said:
+    thought, _, said = text.rpartition(END_THINK)
+    if THINK in said:
         thought, said = said, ""
-    thought, said = thought.split(_THINK, 1)[-1], _before(said.lstrip(), call_starts)
+    thought, said = thought.split(THINK, 1)[-1], _before(said.lstrip(), call_starts)
     content = _before(said, stops)
     stopped = len(content) < len(said)
     if growing:
-        thought, content = _settled(thought, [_END_THINK]), _settled(content, [*stops, *call_starts, _THINK])
+        thought, content = _settled(thought, [END_THINK]), _settled(content, [*stops, *call_starts, THINK])
     return Shown(thought.strip(), content.rstrip(), stopped)
 
 
@@ -49,7 +46,7 @@ class TurnText:
     def __init__(self, chat: ChatFormat, prompt: Sequence[int]) -> None:
         self._chat = chat
         self._start = len(prompt)
-        self._prefill = _THINK if chat.decode(prompt[-_PREFILL_WINDOW:]).rstrip().endswith(_THINK) else ""
+        self._prefill = opened_thinking(chat, prompt)
         self._tokens: list[int] = []
         self._context = self._decoded = 0
         self._text = self._prefill

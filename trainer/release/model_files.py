@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from transformers import GenerationConfig
 
-from ...rollouts.chat import _BASE_MODEL_TEMPLATE, ChatFormat
+from ...rollouts.chat import ChatFormat
 from ...rollouts.embedded.weights import rounded
 from ...rollouts.model.adapter import Adapter
 from ...rollouts.model.linear import weight_of
@@ -36,7 +36,7 @@ def write_merged(base: ModelSource, adapter: Adapter, folder: Path) -> None:
 
 def write_tokenizer(chat: ChatFormat, folder: Path) -> None:
     tokenizer = copy.copy(chat.tokenizer)
-    tokenizer.chat_template = tokenizer.chat_template or _BASE_MODEL_TEMPLATE
+    tokenizer.chat_template = chat.template
     tokenizer.save_pretrained(folder)
     # The base's own settings, such as a repetition penalty, played no part in training or in the evidence.
     ends = sorted(chat.stop_ids)
