@@ -14,10 +14,10 @@ from .tools.environment import ObservedTask
 _HIDDEN_COLUMN = re.compile(
     r"(.*[_ ])?(answers?|answerkey|reference|solutions?|gold|target|label|rationale|query|sql|tests?)"
     r"|(gold|answer|reference|solution)[_ ].*"
-    r"|ground_truth|reward_model|extra_info|completion|code|equation|(challenge_)?test_list|supporting_facts"
-    r"|cases|setup|aliases|test_setup_code|test_imports",
+    r"|ground_truth|reward_model|extra_info|completion|code|equation|(challenge_)?test_list|supporting_facts",
     re.IGNORECASE,
 )
+_PYTHON_CHECKS = ("cases", "setup", "test_setup_code", "test_imports")
 # A LaTeX command is matched whole, so that the braces of \boxed{answer} are not taken for a placeholder.
 _BRACES = re.compile(r"\\[A-Za-z]{2,}(?:\{[^{}]*\})+|\{(?P<escaped>\{\w+\})\}|\{(?P<name>[^{}]+)\}")
 
@@ -51,6 +51,20 @@ def with_instructions(messages: list[Message], instructions: str, *, first: bool
     return [{"role": "system", "content": "\n\n".join(paragraphs)}, *messages[1:]]
 
 
+def placeholders(config: AgentConfig) -> set[str]:
+    """The names in its templates that a column could have."""
+    names = (match["name"] for text in (config.system or "", config.prompt) for match in _BRACES.finditer(text))
+    return {name for name in names if name and name.replace(" ", "_").replace("-", "_").isidentifier()}
+
+
+def _is_hidden(column: str, task: Task) -> bool:
+    if column.lower() in _PYTHON_CHECKS:
+        return task.kind == "python"
+    if column.lower() == "aliases":  # Where a verifier may take them for the reference, they were read as a list.
+        return bool(task.reference) and task.kind not in ("math", "sql") and isinstance(task.columns.get(column), list)
+    return bool(_HIDDEN_COLUMN.fullmatch(column))
+
+
 def _require_what_tools_need(config: AgentConfig, task: Task) -> None:
     for name in config.tools:
         if name in DATABASE_TOOLS:
@@ -73,13 +87,13 @@ def _fill(key: str, template: str, task: Task, prompt: str) -> str:
             return describe_schema(_database(task, f"{{schema}} in {key}"))
         if name not in task.columns and not name.isidentifier():
             return match[0]
-        if _HIDDEN_COLUMN.fullmatch(name):
+        if _is_hidden(name, task):
             raise InputError(
                 f"{key} uses {{{name}}}, which would show the model what it is graded against. "
                 "Remove it or, if that column gives nothing away, rename the column."
             )
         if name not in task.columns:
-            known = ["prompt", "schema", *(column for column in task.columns if not _HIDDEN_COLUMN.fullmatch(column))]
+            known = ["prompt", "schema", *(column for column in task.columns if not _is_hidden(column, task))]
             raise InputError(
                 f"{key} uses {{{name}}}, but {_place(task)} has no such column. "
                 f"Use one of {', '.join(known)}, or write {{{{{name}}}}} to keep the braces."

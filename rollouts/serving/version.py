@@ -9,7 +9,7 @@ from ...verifiers.task import Message, Task, Verdict
 from ...verifiers.text import excerpt
 from ..agent import Agent
 from ..config import DATABASE_TOOLS, AgentConfig
-from ..prompts import _BRACES
+from ..prompts import placeholders
 from ..tools.toolbox import Toolbox
 from .client_tools import ClientTools
 from .limits import Refusal
@@ -27,14 +27,9 @@ async def ungraded(task: Task, answer: str) -> Verdict:
     return Verdict(None, "a served answer has no reference")
 
 
-def _placeholders(config: AgentConfig) -> set[str]:
-    names = (match["name"] for match in _BRACES.finditer(f"{config.system or ''}\n{config.prompt}"))
-    return {name for name in names if name and name.replace(" ", "_").replace("-", "_").isidentifier()}
-
-
 def blank_task(config: AgentConfig, columns: Mapping[str, Any]) -> Task:
     """Its question, and each column that is not given, is its own placeholder."""
-    blanks = {name: f"{{{name}}}" for name in _placeholders(config) - _SERVERS_OWN}
+    blanks = {name: f"{{{name}}}" for name in placeholders(config) - _SERVERS_OWN}
     return _task([{"role": "user", "content": "{prompt}"}], {"documents": ["{documents}"], **blanks, **columns})
 
 
@@ -44,7 +39,7 @@ def _task(messages: list[Message], columns: Mapping[str, Any]) -> Task:
 
 
 def needs_database(config: AgentConfig) -> bool:
-    return bool({"schema", "database"} & _placeholders(config) or set(DATABASE_TOOLS) & set(config.tools))
+    return bool({"schema", "database"} & placeholders(config) or set(DATABASE_TOOLS) & set(config.tools))
 
 
 @dataclass(frozen=True)
@@ -62,7 +57,7 @@ class Version:
         """Those that a client may give. They are only shown or searched; an environment's code could open them."""
         config = self.agent.config
         own_documents = {"documents"} if "search" in config.tools and not config.documents else set()
-        names = set() if config.environment else _placeholders(config) | own_documents
+        names = set() if config.environment else placeholders(config) | own_documents
         return sorted(names - _SERVERS_OWN - set(self.columns))
 
     def task(self, messages: list[Message], columns: Mapping[str, Any]) -> Task:

@@ -1,3 +1,4 @@
+import json
 import sqlite3
 import subprocess
 import sys
@@ -9,7 +10,9 @@ from pydantic import ValidationError
 from weightloop.rollouts.agent import opening_messages
 from weightloop.rollouts.config import AgentConfig
 from weightloop.verifiers.base import InputError
+from weightloop.verifiers.files import load_tasks
 from weightloop.verifiers.task import Task
+from weightloop.verifiers.tasks_config import TasksConfig
 
 
 def task_with(*messages, **columns):
@@ -56,14 +59,30 @@ def test_schema(tmp_path):
         "solution",
         "test_list",
         "tests",
-        "cases",
-        "setup",
-        "aliases",
     ],
 )
 def test_what_is_graded_against_cannot_be_shown(name):
     with pytest.raises(InputError, match="graded against"):
         filled(f"{{{name}}}", **{name: "42"})
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "beside"),
+    [
+        ("setup", "import os", {"tests": ["assert f()"]}),
+        ("cases", [{"input": "", "output": "1"}], {}),
+        ("aliases", "NYC", {}),
+    ],
+)
+def test_a_column_that_some_verifiers_read_is_hidden_only_from_their_tasks(tmp_path, name, value, beside):
+    def shown(kind, **row):
+        (path := tmp_path / f"{kind}.jsonl").write_text(json.dumps({"prompt": "?", "answer": "4", name: value, **row}))
+        (task,) = load_tasks(TasksConfig.model_validate({"path": str(path)}), kind)
+        return opening_messages(AgentConfig(prompt=f"{{{name}}}"), task)[-1]["content"]
+
+    assert shown("math") in (value, json.dumps(value))
+    with pytest.raises(InputError, match="graded against"):
+        shown("text" if name == "aliases" else "python", **beside)
 
 
 def test_unknown_placeholder_names_the_task_and_what_is_known():
