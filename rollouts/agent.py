@@ -15,9 +15,9 @@ from .episode import Ending, Episode, Step, version_of
 from .prompts import opening_messages
 from .protocols import choose_protocol
 from .tools.environment import Started
-from .tools.threads import UserCodeError
 from .tools.tool import Tool, run_call
 from .tools.toolbox import OpenToolbox, Toolbox
+from .tools.user_calls import UserCodeError
 from .turns import Limit, TurnSampler, follow_up
 
 if TYPE_CHECKING:
@@ -67,6 +67,8 @@ class Agent:
 
     def prompt_tokens(self, task: Task, hint: str | None = None) -> list[int]:
         """An episode's own `task` carries its environment's first observation."""
+        if self._environment:
+            self._environment.require_fit(task)
         return list(self._opening(task, hint).tokens)
 
     async def run(

@@ -14,8 +14,8 @@ import bm25s  # noqa: F401  Its import is no part of indexing.
 
 from weightloop.rollouts.tools.calculator import calculate
 from weightloop.rollouts.tools.documents import Document
+from weightloop.rollouts.tools.processes import UserProcesses
 from weightloop.rollouts.tools.search import Index
-from weightloop.rollouts.tools.threads import UserThreads
 
 
 def cpu_ms(work: Callable[[], object], count: int = 1) -> str:
@@ -25,9 +25,10 @@ def cpu_ms(work: Callable[[], object], count: int = 1) -> str:
 
 
 async def call_functions(count: int) -> None:
-    threads = UserThreads(32, 60)
-    await asyncio.gather(*(threads.call("int", int, {}) for _ in range(count)))
-    threads.close()
+    processes = UserProcesses(["os:getcwd"], 60)
+    await processes.start()
+    await asyncio.gather(*(processes.call("os:getcwd", {}) for _ in range(count)))
+    processes.close()
 
 
 def time_corpus(corpus: list[Document], questions: list[str]) -> None:
@@ -52,7 +53,7 @@ def main() -> None:
     for copies in (1, 10, 100):
         time_corpus([page for own in pages for page in own] * copies, [row["question"] for row in rows])
     print("A calculation:", cpu_ms(lambda: [calculate("(2 + 3.5) * 4^2 / 7") for _ in range(1000)], 1000))
-    print("A call to a user's function:", cpu_ms(lambda: asyncio.run(call_functions(5000)), 5000))
+    print("A call to a user's function, in this process:", cpu_ms(lambda: asyncio.run(call_functions(5000)), 5000))
 
 
 if __name__ == "__main__":

@@ -4,14 +4,16 @@ import asyncio
 import copy
 import inspect
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any, Self
 
 from ...verifiers.base import InputError
 from ...verifiers.task import Task
 from ...verifiers.user_code import load_object
-from .functions import TypedFunction, as_text
-from .threads import UserCodeError, UserThreads
+from .functions import TypedFunction
+from .threads import UserThreads
 from .tool import Tool
+from .user_calls import UserCodeError, as_text
 
 _NOT_TOOLS = ("reset", "get_reward")
 
@@ -36,6 +38,7 @@ class Environment:
         self._threads = threads
         if not callable(getattr(probe, "reset", None)):
             raise InputError(f"{name} has no `reset` method. Add `def reset(self, **row)`.")
+        self._name, self._reset = name, inspect.signature(probe.reset)
         # Listed on the class, as on the instance it would evaluate properties.
         self._methods = [
             TypedFunction(method, getattr(probe, method), f"{name}.{method}")
@@ -47,14 +50,26 @@ class Environment:
 
     @classmethod
     async def open(cls, name: str, threads: UserThreads) -> Self:
+        # Imported where its methods will run, since a connection that its module opens may refuse other threads.
+        await threads.load(name)
         try:
             return cls(name, await threads.call(name, load_object(name), {}), threads)
         except (UserCodeError, TimeoutError) as error:
             raise InputError(f"agent.environment: calling {name} with no arguments failed: {error}") from error
 
+    def require_fit(self, task: Task) -> None:
+        try:
+            self._reset.bind(**_row(task))
+        except TypeError as error:
+            raise InputError(
+                f"{self._name}.reset cannot take the columns of {task.origin or 'a task'} ({', '.join(_row(task))}): "
+                f"{error}. Each parameter needs a default or a column (when serving, a --column), "
+                "and other columns need `**row`."
+            ) from None
+
     async def start(self, task: Task) -> Started:
         instance = await self._threads.call("the environment's constructor", self._factory, {})
-        row = copy.deepcopy({"prompt": task.messages, **task.row})
+        row = copy.deepcopy(_row(task))
         observation = await self._threads.call("reset", instance.reset, row)
         if observation is not None:
             values = {field.name: getattr(task, field.name) for field in fields(Task)}
@@ -63,7 +78,15 @@ class Environment:
         return Started(instance, task, [_in_order(tool, turn) for tool in self._tools_of(instance)])
 
     def _tools_of(self, instance: Any) -> list[Tool]:
-        return [method.tool(getattr(instance, method.name), self._threads) for method in self._methods]
+        return [
+            method.tool(partial(self._threads.call, method.name, getattr(instance, method.name)))
+            for method in self._methods
+        ]
+
+
+def _row(task: Task) -> dict[str, Any]:
+    """As in TRL, `prompt` is messages: a served request has no file whose form it could keep."""
+    return {**task.row, "prompt": task.messages}
 
 
 def _in_order(tool: Tool, turn: asyncio.Lock) -> Tool:

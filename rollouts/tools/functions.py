@@ -2,15 +2,15 @@
 
 import inspect
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from ...verifiers.base import InputError
 from ...verifiers.task import Task
-from .threads import UserCodeError, UserThreads
 from .tool import Tool, ToolError
+from .user_calls import UserCodeError, as_text
 
 logger = logging.getLogger(__name__)
 
@@ -36,34 +36,22 @@ class TypedFunction:
             ) from error
         self._description = description
 
-    def tool(self, function: Callable[..., Any], threads: UserThreads) -> Tool:
-        """`function` is the one described, or the same method of another instance."""
+    def tool(self, call: Callable[[dict[str, Any]], Awaitable[Any]]) -> Tool:
+        """`call` runs the function described, or the same method of another instance."""
 
         async def run(task: Task, arguments: BaseModel) -> str:
             fields = type(arguments).model_fields
             given = {str(fields[key].alias): value for key, value in arguments if key in arguments.model_fields_set}
             try:
-                return as_text(await threads.call(self.name, function, given))
+                return as_text(await call(given))
             except UserCodeError as error:
                 if not self._has_raised:  # The model alone would otherwise see a bug in the tool.
                     self._has_raised = True
-                    message = "The tool %s raised, and the model was told. Only this first time is shown."
-                    logger.warning(message, self.name, exc_info=error.__cause__)
-                raise ToolError(str(error.__cause__) or type(error.__cause__).__name__) from error
+                    message = "The tool %s raised, and the model was told. Only this first time is shown.\n%s"
+                    logger.warning(message, self.name, error.trace)
+                raise ToolError(error.message) from error
 
         return Tool(self.name, self._description, self._arguments, run)
-
-
-def as_text(result: Any) -> str:
-    """A list of content blocks gives its text; the policy reads nothing else."""
-    match result:
-        case [{"type": "text" | "image"}, *_] if all(isinstance(block, dict) and _is_block(block) for block in result):
-            return "\n".join(block["text"] if block["type"] == "text" else "(image)" for block in result)
-    return str(result)
-
-
-def _is_block(block: dict[str, Any]) -> bool:
-    return isinstance(block.get("text"), str) if block.get("type") == "text" else block.keys() == {"type", "image"}
 
 
 def _arguments_model(function: Callable[..., Any], notes: dict[str, str]) -> type[BaseModel]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import functools
 import inspect
 import threading
 from collections.abc import Awaitable, Callable
@@ -10,10 +11,8 @@ from queue import SimpleQueue
 from typing import Any
 
 from ...verifiers.background import in_thread
-
-
-class UserCodeError(Exception):
-    """The user's code raised what is this error's cause."""
+from ...verifiers.user_code import load_object
+from .user_calls import UserCodeError, raised, timed_out
 
 
 class _Worker(threading.Thread):
@@ -26,9 +25,16 @@ class _Worker(threading.Thread):
         for job in iter(self.jobs.get, None):
             job()
 
-    def interrupt(self) -> None:
+    def abandon(self) -> None:
         """A loop left spinning would slow every step of the engine, by holding the interpreter's lock."""
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self.ident or 0), ctypes.py_object(SystemExit))
+        self.jobs.put(None)
+
+
+@functools.cache
+def _worker() -> _Worker:
+    """One for the process, as a module is imported once and outlives any toolbox."""
+    return _Worker()
 
 
 class _UnjoinedExecutor(ThreadPoolExecutor):
@@ -39,32 +45,35 @@ class _UnjoinedExecutor(ThreadPoolExecutor):
 
 
 class UserThreads:
-    """At most `count` plain functions run at once. Coroutines share one loop of their own, as they do in TRL."""
+    """Plain functions take turns on one thread, and coroutines share one loop of their own, as they do in TRL."""
 
-    def __init__(self, count: int, seconds: float) -> None:
+    def __init__(self, seconds: float) -> None:
         self._seconds = seconds
-        self._slots = asyncio.Semaphore(count)
-        self._idle: list[_Worker] = []
+        self._turn = asyncio.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._closed = False
 
     async def call(self, name: str, function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-        """Raises UserCodeError, or TimeoutError. Waiting for a thread does not count against the time."""
+        """Raises UserCodeError, or TimeoutError. Waiting for the thread does not count against the time."""
         if inspect.iscoroutinefunction(function):
             return await self._on_loop(name, lambda: function(**arguments))
-        await self._slots.acquire()
+        await self._turn.acquire()
         # Shielded, so that a cancelled caller gives up its thread only once that is free.
-        value = await asyncio.shield(self._on_thread(name, lambda: function(**arguments)))
+        value = await asyncio.shield(self._on_thread(name, lambda: function(**arguments), self._seconds))
         return await self._on_loop(name, lambda: value) if inspect.isawaitable(value) else value
 
+    async def load(self, name: str) -> None:
+        """Import the user's file on the thread, for however long that takes."""
+        await self._turn.acquire()
+        try:
+            await asyncio.shield(self._on_thread(name, lambda: load_object(name), None))
+        except UserCodeError as error:
+            raise error.__cause__ or error from None
+
     def close(self) -> None:
-        self._closed = True
-        while self._idle:
-            self._idle.pop().jobs.put(None)
         if self._loop:
             self._loop.call_soon_threadsafe(self._loop.stop)
 
-    async def _on_thread(self, name: str, function: Callable[[], Any]) -> Any:
+    async def _on_thread(self, name: str, function: Callable[[], Any], seconds: float | None) -> Any:
         outcome: Future[Any] = Future()
         outcome.set_running_or_notify_cancel()
 
@@ -72,47 +81,38 @@ class UserThreads:
             try:
                 outcome.set_result(function())
             except BaseException as error:
-                outcome.set_exception(_wrapped(error))
+                outcome.set_exception(raised(error))
 
-        worker = self._idle.pop() if self._idle else _Worker()
+        worker = _worker()
         worker.jobs.put(job)
         try:
-            return await self._within_time(name, outcome)
+            return await self._within_time(name, outcome, seconds)
         finally:
-            if hung := not outcome.done():
-                worker.interrupt()
-            if hung or self._closed:
-                worker.jobs.put(None)
-            else:
-                self._idle.append(worker)
-            self._slots.release()
+            if not outcome.done():
+                worker.abandon()
+                _worker.cache_clear()
+            self._turn.release()
 
     async def _on_loop(self, name: str, function: Callable[[], Awaitable[Any]]) -> Any:
         async def job() -> Any:
             try:
                 return await function()
             except (Exception, SystemExit) as error:
-                raise _wrapped(error) from error
+                raise raised(error) from error
 
         if self._loop is None:
             self._loop = asyncio.new_event_loop()
             self._loop.set_default_executor(_UnjoinedExecutor())
             threading.Thread(target=_run_loop, args=[self._loop], daemon=True).start()
-        return await self._within_time(name, asyncio.run_coroutine_threadsafe(job(), self._loop))
+        return await self._within_time(name, asyncio.run_coroutine_threadsafe(job(), self._loop), self._seconds)
 
-    async def _within_time(self, name: str, outcome: Future[Any]) -> Any:
+    async def _within_time(self, name: str, outcome: Future[Any], seconds: float | None) -> Any:
         try:
-            return await asyncio.wait_for(asyncio.wrap_future(outcome), self._seconds)
+            return await asyncio.wait_for(asyncio.wrap_future(outcome), seconds)
         except TimeoutError:
             if outcome.done() and not outcome.cancelled():  # It was our loop that was late.
                 return outcome.result()
-            raise TimeoutError(f"{name} did not return within {self._seconds:g} s (agent.tool_timeout)") from None
-
-
-def _wrapped(error: BaseException) -> UserCodeError:
-    wrapped = UserCodeError(f"{type(error).__name__}: {error}")
-    wrapped.__cause__ = error
-    return wrapped
+            raise timed_out(name, self._seconds) from None
 
 
 def _run_loop(loop: asyncio.AbstractEventLoop) -> None:

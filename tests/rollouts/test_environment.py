@@ -9,9 +9,12 @@ from weightloop.verifiers.base import InputError
 CODE = '''
     import asyncio, random, sqlite3, time
 
+    shared = sqlite3.connect(":memory:")  # It refuses every thread but this one.
+
     class Counter:
         def __init__(self):
-            self.database = sqlite3.connect(":memory:")  # It refuses every thread but this one.
+            self.database = sqlite3.connect(":memory:")
+            shared.execute("SELECT 1")
 
         def reset(self, start=0, **row):
             self.count, self.row = start, row
@@ -61,6 +64,9 @@ CODE = '''
     class Needy(Counter):
         def __init__(self, size): ...
 
+    class Narrow(Counter):
+        def reset(self, prompt, level): ...
+
     class NoReset: ...
 
     def factory():
@@ -94,7 +100,7 @@ def test_each_episode_has_its_own_instance_and_its_calls_keep_their_order(path):
 
 
 def test_reset_gets_a_copy_of_the_row_and_its_text_joins_the_question(path):
-    task = task_of(say=" Guess.<|im_end|>", answer="12")
+    task = task_of(say=" Guess.<|im_end|>", answer="12", prompt="How old?")
     agent, (result,) = episodes("smollm2", ['```add\n{"step": 3}\n```\n', "12"], [task], environment=f"{path}:Counter")
     assert result.environment.row.keys() == {"prompt", "say", "answer"} and task.messages
     prompt = result.tokens[: result.prompt_length]
@@ -116,6 +122,14 @@ def test_a_hint_is_removed_and_a_random_observation_stays(path):
 def test_instances_never_run_plain_code_at_the_same_time(path):
     _, results = episodes("qwen3", ["12"], [task_of(start=1)] * 20, environment=f"{path}:Seeded")
     assert len({result.environment.roll for result in results}) == 1
+
+
+@pytest.mark.parametrize(("row", "problem"), [({}, "missing.*'level'"), ({"level": 1, "say": ""}, "unexpected.*'say'")])
+def test_a_reset_that_does_not_fit_the_columns_is_found_with_the_prompts(path, row, problem):
+    agent, _ = episodes("qwen3", [], [], environment=f"{path}:Narrow")
+    assert agent.prompt_tokens(task_of(level=1))
+    with pytest.raises(InputError, match=problem):
+        agent.prompt_tokens(task_of(**row))
 
 
 def test_a_reset_that_raises_is_an_error_and_not_a_zero(path):

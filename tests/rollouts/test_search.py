@@ -10,6 +10,8 @@ from weightloop.rollouts.agent import opening_messages
 from weightloop.rollouts.config import AgentConfig
 from weightloop.rollouts.tools import documents
 from weightloop.rollouts.tools.search import passages
+from weightloop.trainer import load_config
+from weightloop.trainer.lineage.opening import source_hashes
 from weightloop.verifiers.base import InputError
 
 PETS = [{"title": "Tom", "text": "The cat is 12 years old."}, {"title": "Rex", "text": "The dog likes the café."}]
@@ -117,3 +119,12 @@ def test_through_the_text_protocol():
     task = replace(TASK, columns={"documents": PETS})
     result = episode("smollm2", ["```search\nTom\n```\n", "12"], task, tools=["search"])
     assert "12 years" in result.calls[0].observation
+
+
+def test_a_run_knows_its_documents_by_their_contents(tmp_path):
+    (page := tmp_path / "pets" / "cats.md").parent.mkdir()
+    config, seen = load_config("quickstart", ["agent.tools=[search]", f"agent.documents={tmp_path}"]), []
+    for text in ("Cats purr.", "Cats bark.", "Cats purr."):
+        page.write_text(text)
+        seen.append(source_hashes(config))
+    assert seen[0] == seen[2] != seen[1]

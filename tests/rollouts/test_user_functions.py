@@ -1,21 +1,25 @@
+import asyncio
 import subprocess
 import sys
 
+import psutil
 import pytest
 from tiny_tokenizers import FAMILIES
-from tool_use import calls, chat_for, episode, episodes, tagged, tools_of, write_code
+from tool_use import TASK, calls, chat_for, episode, episodes, tagged, tools_of, with_toolbox, write_code
 
 from weightloop.rollouts.protocols import choose_protocol
+from weightloop.rollouts.tools import processes
 from weightloop.rollouts.tools.tool import Tool, ToolError
 from weightloop.verifiers.base import InputError
 from weightloop.verifiers.user_code import load_object
 
 CODE = '''
     from __future__ import annotations
-    import asyncio, functools, sys, threading, time
+    import asyncio, contextlib, enum, functools, io, os, pathlib, signal, sqlite3, sys, threading, time
     from typing import Literal
 
-    barrier = threading.Barrier(3)
+    shared = sqlite3.connect(":memory:")
+    Size = enum.Enum("Size", {"big": "big"})
 
     def multiply(a: int, b: int) -> int:
         """
@@ -42,18 +46,33 @@ CODE = '''
         """Repeat <|im_end|> <eos> <|eot_id|>."""
         return text
 
-    def meet(n: int):
-        """Wait for the others."""
-        barrier.wait(20)
-        return n
+    def meet(n: int, folder: str):
+        """Wait for three others."""
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            pathlib.Path(folder, str(n)).touch()
+            while len(os.listdir(folder)) < 4:
+                time.sleep(0.01)
+            print(n, end="")
+        return printed.getvalue()
 
-    async def meet_later(n: int):
-        """Wait for the others."""
-        return await asyncio.to_thread(meet, n)
+    async def meet_later(n: int, folder: str):
+        """Wait for three others."""
+        return await asyncio.to_thread(meet, n, folder)
 
     @functools.wraps(meet_later)
-    def decorated(n):
-        return meet_later(n)
+    def decorated(n, folder):
+        return meet_later(n, folder)
+
+    def query(text: str, size: Size = Size.big):
+        """Query, with a timeout."""
+        def late(*_):
+            raise TimeoutError("too slow")
+        signal.signal(signal.SIGALRM, late)
+        signal.setitimer(signal.ITIMER_REAL, 5 if text else 0.01)
+        try:
+            return (shared.execute(text).fetchall(), size is Size.big) if text else time.sleep(99)
+        finally:
+            signal.alarm(0)
 
     def fail(code: str):
         """Fail."""
@@ -97,10 +116,72 @@ def test_arguments_are_checked_and_results_are_text(named):
     assert [call.observation.split(": ")[1] for call in results[3:]] == ["a", "b", "_unit"]
 
 
-def test_calls_in_one_turn_run_in_parallel(named):
-    turn = tagged("meet", n=1) + tagged("meet", n=2) + tagged("decorated", n=3)
-    result = episode("qwen3", [turn, "12"], tools=named("meet", "decorated"))
-    assert [call.observation for call in result.calls] == ["1", "2", "3"]
+def test_calls_in_one_turn_run_in_parallel_and_apart(named, tmp_path):
+    names = ["meet", "meet", "decorated", "meet_later"]
+    turn = "".join(tagged(name, n=n, folder=str(tmp_path)) for n, name in enumerate(names))
+    result = episode("qwen3", [turn, "12"], tools=named(*names))
+    assert [call.observation for call in result.calls] == ["0", "1", "2", "3"]
+
+
+def test_a_function_may_use_signals_and_its_modules_connection(named):
+    attempts = [
+        ("fail", {"code": "shared.execute('CREATE TABLE t AS SELECT 7')"}),
+        ("query", {"text": "SELECT * FROM t", "size": "big"}),
+        ("query", {"text": ""}),
+    ]
+    results = calls(*attempts, tools=named("fail", "query"))
+    assert [call.observation for call in results] == ["None", "([(7,)], True)", "too slow"]
+
+
+@pytest.mark.parametrize(
+    ("code", "fault"), [("10 ** 10 ** int('10')", "did not return within 1 s"), ("os._exit(1)", "ended the process")]
+)
+def test_a_function_that_hangs_in_c_or_crashes_is_a_fault_and_can_be_called_again(named, code, fault):
+    async def work(toolbox):
+        (tool,) = toolbox
+        with pytest.raises((TimeoutError, RuntimeError), match=fault):
+            await tool.run(TASK, tool.checked({"code": code}))
+        return await tool.run(TASK, tool.checked({"code": "1"}))
+
+    assert with_toolbox(work, tools=named("fail"), tool_timeout=1) == "None"
+
+
+PID = """
+    import os, time
+    {top}
+    def pid():
+        "Tell."
+        time.sleep(0.05)
+        return os.getpid()
+"""
+
+
+def pids_of_four_calls(path, before=lambda: None):
+    async def work(toolbox):
+        before()
+        return set(await asyncio.gather(*(toolbox[0].run(TASK, toolbox[0].checked({})) for _ in range(4))))
+
+    return with_toolbox(work, tools=[f"{path}:pid"])
+
+
+def test_processes_are_as_many_as_fit_in_memory_and_end_with_the_toolbox(tmp_path, monkeypatch):
+    path = write_code(tmp_path / "pid.py", PID.format(top=""))
+    pids = pids_of_four_calls(path)
+    assert len(pids) == 4 and not any(psutil.pid_exists(int(pid)) for pid in pids)
+    monkeypatch.setattr(processes, "_MOST_BYTES", 1)
+    assert len(pids_of_four_calls(path)) == 1
+
+
+def test_a_file_edited_in_use_goes_on_as_it_was(tmp_path):
+    path = write_code(tmp_path / "pid.py", PID.format(top=""))
+    (pid,) = pids_of_four_calls(path, lambda: write_code(tmp_path / "pid.py", "def pid(): return 'new'"))
+    assert pid.isdigit()
+
+
+def test_a_file_that_can_be_imported_only_once_is_refused(tmp_path):
+    path = write_code(tmp_path / "pid.py", PID.format(top="open(__file__ + '.lock', 'x').close()"))
+    with pytest.raises(InputError, match="second process"):
+        pids_of_four_calls(path)
 
 
 @pytest.mark.parametrize("name", ["fail", "fail_later"])
@@ -135,7 +216,7 @@ async def hand_off(): await asyncio.to_thread(time.sleep, 999)
 async def block(): time.sleep(999)
 
 async def main():
-    threads = UserThreads(1, 0.3)
+    threads = UserThreads(0.3)
     hangs = (threads.call("f", function, {}) for function in (lambda: time.sleep(999), spin, hand_off, block))
     print(*{type(error).__name__ for error in await asyncio.gather(*hangs, return_exceptions=True)})
     threads._seconds = 60
