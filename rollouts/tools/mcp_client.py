@@ -31,26 +31,15 @@ _SHORTEST_SECRET = 6
 async def open_server(server: McpServer, seconds: float) -> AsyncIterator[list[Tool]]:
     with tempfile.TemporaryFile("a+") as log:
         connection = _Connection(server, seconds, log)
-        ready: asyncio.Future[list[Tool]] = asyncio.get_running_loop().create_future()
-        done = asyncio.Event()
-        # In a task of its own, since the SDK's task groups cancel their host and wrap every exception that passes.
-        holder = asyncio.create_task(connection.hold(ready, done))
         try:
-            await asyncio.wait([ready, holder], timeout=_START_SECONDS, return_when=asyncio.FIRST_COMPLETED)
-            if not ready.done():
-                error = holder.exception() if holder.done() else TimeoutError(f"no answer in {_START_SECONDS} s")
-                raise InputError(f"agent.mcp: {connection.explain(error)}")
-            offered = {tool.name: tool for tool in ready.result()}
+            offered = {tool.name: tool for tool in await connection.connect()}
             if missing := [name for name in server.tools if name not in offered]:
                 raise InputError(
                     f"agent.mcp: {connection.name} has no tool `{missing[0]}`. It has: {', '.join(offered) or 'none'}."
                 )
-            yield [offered[name] for name in server.tools]
+            yield [connection.tool(offered[name]) for name in server.tools]
         finally:
-            done.set()
-            if not ready.done():
-                holder.cancel()
-            await asyncio.gather(holder, return_exceptions=True)
+            await connection.close()
 
 
 class _Connection:
@@ -60,6 +49,10 @@ class _Connection:
         self._seconds = seconds
         self._log = log
         self._slots = asyncio.Semaphore(_CALLS_AT_ONCE)
+        self._connecting = asyncio.Lock()
+        self._client: Client | None = None
+        self._holder: asyncio.Task[None] | None = None
+        self._done = asyncio.Event()
         names = [*server.env, *(name for value in server.headers.values() for name in VARIABLE.findall(value))]
         if unset := [name for name in names if not os.environ.get(name)]:
             raise InputError(f"agent.mcp: {self.name} needs the environment variable {unset[0]}. Set it.")
@@ -67,18 +60,76 @@ class _Connection:
         if server.command and not shutil.which(self._command()[0]):
             raise InputError(f"agent.mcp: there is no program `{server.command[0]}`. Install it, or give its path.")
 
-    async def hold(self, ready: asyncio.Future[list[Tool]], done: asyncio.Event) -> None:
-        async with AsyncExitStack() as stack:
-            client = await stack.enter_async_context(Client(await self._transport(stack)))
-            page = await client.list_tools()
-            listed = list(page.tools)
-            while page.next_cursor:
-                page = await client.list_tools(cursor=page.next_cursor)
-                listed += page.tools
-            ready.set_result([self._tool(client, tool) for tool in listed])
-            await done.wait()
+    async def connect(self) -> list[types.Tool]:
+        await self.close()
+        ready: asyncio.Future[list[types.Tool]] = asyncio.get_running_loop().create_future()
+        self._done = asyncio.Event()
+        # In a task of its own, since the SDK's task groups cancel their host and wrap every exception that passes.
+        holder = self._holder = asyncio.create_task(self._hold(ready, self._done))
+        try:
+            await asyncio.wait([ready, holder], timeout=_START_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            if not ready.done():
+                holder.cancel()
+        if not ready.done():
+            error = holder.exception() if holder.done() else TimeoutError(f"no answer in {_START_SECONDS} s")
+            raise InputError(f"agent.mcp: {self._explain(error)}")
+        return ready.result()
 
-    def explain(self, error: BaseException | None) -> str:
+    async def close(self) -> None:
+        self._client = None
+        self._done.set()
+        if self._holder:
+            await asyncio.shield(asyncio.gather(self._holder, return_exceptions=True))
+
+    def tool(self, listed: types.Tool) -> Tool:
+        async def run(task: Task, arguments: dict[str, Any]) -> str:
+            async with self._slots:
+                result = await self._call(listed.name, arguments)
+            text = "\n".join(map(_block_text, result.content))
+            if not text and result.structured_content is not None:
+                text = json.dumps(result.structured_content, ensure_ascii=False)
+            if result.is_error:
+                raise ToolError(self._without_secrets(text))
+            return self._without_secrets(text)
+
+        return Tool.from_schema(listed.name, (listed.description or "").strip(), listed.input_schema, run)
+
+    async def _call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
+        """A call that loses the server is not repeated, since it may have acted. The next one connects anew."""
+        async with self._connecting:
+            if self._client is None:
+                await self.connect()
+            client = self._client
+        assert client
+        try:
+            return await client.call_tool(name, arguments, self._seconds)
+        except Exception as error:
+            code = error.code if isinstance(error, MCPError) else None
+            if isinstance(error, MCPError) and code == types.INVALID_PARAMS:
+                raise ToolError(self._without_secrets(error.message)) from None
+            # A server at a URL that has started again knows no earlier session.
+            lost = code == (types.INVALID_REQUEST if self._server.url else types.CONNECTION_CLOSED)
+            if lost and self._client is client:
+                self._client = None
+            raise RuntimeError(self._explain(error)) from None
+
+    async def _hold(self, ready: asyncio.Future[list[types.Tool]], done: asyncio.Event) -> None:
+        try:
+            async with AsyncExitStack() as stack:
+                client = await stack.enter_async_context(Client(await self._transport(stack)))
+                page = await client.list_tools()
+                listed = list(page.tools)
+                while page.next_cursor:
+                    page = await client.list_tools(cursor=page.next_cursor)
+                    listed += page.tools
+                self._client = client
+                ready.set_result(listed)
+                await done.wait()
+        finally:
+            self._client = None
+
+    def _explain(self, error: BaseException | None) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         size = os.fstat(self._log.fileno()).st_size
@@ -105,24 +156,6 @@ class _Connection:
         arguments = ["-P", warden.__file__, str(os.getpid()), folder, *self._command()]
         parameters = StdioServerParameters(command=sys.executable, args=arguments, env=self._variables)
         return stdio_client(parameters, self._log)
-
-    def _tool(self, client: Client, listed: types.Tool) -> Tool:
-        async def run(task: Task, arguments: dict[str, Any]) -> str:
-            try:
-                async with self._slots:
-                    result = await client.call_tool(listed.name, arguments, self._seconds)
-            except Exception as error:
-                if isinstance(error, MCPError) and error.code == types.INVALID_PARAMS:
-                    raise ToolError(self._without_secrets(error.message)) from None
-                raise RuntimeError(self.explain(error)) from None
-            text = "\n".join(map(_block_text, result.content))
-            if not text and result.structured_content is not None:
-                text = json.dumps(result.structured_content, ensure_ascii=False)
-            if result.is_error:
-                raise ToolError(self._without_secrets(text))
-            return self._without_secrets(text)
-
-        return Tool.from_schema(listed.name, (listed.description or "").strip(), listed.input_schema, run)
 
     def _without_secrets(self, text: str) -> str:
         for name, value in self._variables.items():

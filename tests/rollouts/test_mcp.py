@@ -1,7 +1,9 @@
+import asyncio
 import json
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -72,6 +74,44 @@ def test_a_hang_and_a_crash_are_faults_and_the_callers_own_error_passes_unchange
 
     with pytest.raises(KeyError, match="ours"):
         with_toolbox(work, **stdio("meet", "crash"), tool_timeout=0.5)
+
+
+def test_a_server_that_has_exited_is_started_again_once_for_the_calls_that_follow():
+    async def work(toolbox):
+        crash, spawn = toolbox
+        before = await spawn.run(TASK, {})
+        with pytest.raises(RuntimeError, match="failed"):
+            await crash.run(TASK, {})
+        return [before, *await asyncio.gather(*(spawn.run(TASK, {}) for _ in range(3)))]
+
+    answers = with_toolbox(work, **stdio("crash", "spawn"))
+    assert len({pids.split()[0] for pids in answers}) == 2
+    for pids in answers:
+        assert_ended(pids)
+
+
+def test_a_server_at_a_url_may_be_restarted():
+    listener, servers = socket.create_server(("127.0.0.1", 0)), []
+
+    def restart():
+        for server in servers:
+            server.kill()
+            server.wait()
+        servers.append(subprocess.Popen([sys.executable, SERVER, str(listener.fileno())], pass_fds=[listener.fileno()]))
+
+    async def work(toolbox):
+        restart()
+        with suppress(RuntimeError):
+            await toolbox[0].run(TASK, {"colour": "red"})
+        return await toolbox[0].run(TASK, {"colour": "red"})
+
+    with listener:
+        restart()
+        try:
+            url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+            assert with_toolbox(work, mcp=[{"url": url, "tools": ["digit"]}]) == "1"
+        finally:
+            servers[-1].kill()
 
 
 def test_a_server_and_its_children_end_when_the_job_is_killed():
