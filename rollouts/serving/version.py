@@ -18,8 +18,6 @@ from .question import Function
 if TYPE_CHECKING:
     from ..model.adapter import Adapter
 
-# A database is a path or a URL, and its schema is read from it.
-_SERVERS_OWN = {"prompt", "schema", "database"}
 _CACHED_TOOL_SETS = 16
 
 
@@ -27,10 +25,22 @@ async def ungraded(task: Task, answer: str) -> Verdict:
     return Verdict(None, "a served answer has no reference")
 
 
+def _servers_own(columns: Mapping[str, Any]) -> set[str]:
+    """A database is a path or a URL, and its schema is read from it."""
+    return {"prompt", "database", *columns, *(["schema"] if "database" in columns else [])}
+
+
+def unfilled_columns(config: AgentConfig, columns: Mapping[str, Any]) -> set[str]:
+    """Those that the agent shows or searches, and the server does not give."""
+    own_documents = {"documents"} if "search" in config.tools and not config.documents else set()
+    return (placeholders(config) | own_documents) - _servers_own(columns)
+
+
 def blank_task(config: AgentConfig, columns: Mapping[str, Any]) -> Task:
     """Its question, and each column that is not given, is its own placeholder."""
-    blanks = {name: f"{{{name}}}" for name in placeholders(config) - _SERVERS_OWN}
-    return _task([{"role": "user", "content": "{prompt}"}], {"documents": ["{documents}"], **blanks, **columns})
+    unfilled = unfilled_columns(config, columns)
+    blanks = {name: [f"{{{name}}}"] if name == "documents" else f"{{{name}}}" for name in unfilled}
+    return _task([{"role": "user", "content": "{prompt}"}], {**blanks, **columns})
 
 
 def _task(messages: list[Message], columns: Mapping[str, Any]) -> Task:
@@ -38,8 +48,10 @@ def _task(messages: list[Message], columns: Mapping[str, Any]) -> Task:
     return Task("request", "request", messages, "", columns, origin="the request", row=columns)
 
 
-def needs_database(config: AgentConfig) -> bool:
-    return bool({"schema", "database"} & placeholders(config) or set(DATABASE_TOOLS) & set(config.tools))
+def database_needs(config: AgentConfig) -> set[str]:
+    """Of `database` and `schema`."""
+    by_tools = {"database"} if set(DATABASE_TOOLS) & set(config.tools) else set()
+    return {"schema", "database"} & placeholders(config) | by_tools
 
 
 @dataclass(frozen=True)
@@ -56,15 +68,19 @@ class Version:
     def open_columns(self) -> list[str]:
         """Those that a client may give. They are only shown or searched; an environment's code could open them."""
         config = self.agent.config
-        own_documents = {"documents"} if "search" in config.tools and not config.documents else set()
-        names = set() if config.environment else placeholders(config) | own_documents
-        return sorted(names - _SERVERS_OWN - set(self.columns))
+        return [] if config.environment else sorted(unfilled_columns(config, self.columns))
 
     def task(self, messages: list[Message], columns: Mapping[str, Any]) -> Task:
         if closed := sorted(set(columns) - set(self.open_columns)):
             raise Refusal(
                 f"`{excerpt(closed[0])}` is no column that a request may set. "
                 f"This agent takes: {', '.join(self.open_columns) or 'none'}.",
+                param="columns",
+            )
+        # Braces around other words, as in {first name}, may be only text.
+        if missing := [name for name in self.open_columns if name not in columns and name.isidentifier()]:
+            raise Refusal(
+                f"The agent needs `{missing[0]}`. Send it in `columns`, or start with --column {missing[0]}=TEXT.",
                 param="columns",
             )
         return _task(messages, {**columns, **self.columns})

@@ -8,6 +8,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import asynccontextmanager, closing
+from functools import partial
 
 import openai
 import pytest
@@ -17,6 +18,7 @@ from serving_support import (
     check_sampling_settings,
     check_sixteen_clients_through_ten_moves,
     client_of,
+    exported_messages,
     user,
     whole,
 )
@@ -28,6 +30,7 @@ from weightloop.trainer import InputError
 from weightloop.trainer.lineage.checkpoints import find_checkpoint
 from weightloop.trainer.lineage.sign_off import promote, rollback
 from weightloop.trainer.release import following
+from weightloop.trainer.release.exporting import export
 from weightloop.trainer.release.serving import ask, open_server
 from weightloop.trainer.release.versions import Preparation
 
@@ -129,6 +132,42 @@ def test_of_several_databases_one_must_be_named(tiny_source, adapters, tmp_path)
         ask(run, "Hi", database=tmp_path / "none.db")
     short, long = (ask(run, "Hi", database=tmp_path / f"{name}.db").prompt_tokens for name in ("ox", "giraffes"))
     assert long - short == len("giraffes") - len("ox")
+
+
+def schema_run(folder, model, adapter, schemas):
+    rows = [{"prompt": f"{n}?", "answer": "1", "schema": schema} for n, schema in enumerate(schemas)]
+    (folder / "tasks.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    agent, tasks = {"system": "{schema}"} | BRIEF, {"path": str(folder / "tasks.jsonl")}
+    return make_run(folder / "run", model, [adapter], agent=agent, tasks=tasks).path
+
+
+def test_a_schema_that_all_tasks_brought_is_served_and_exported_with_no_database(tiny_source, adapters, tmp_path):
+    run = schema_run(tmp_path, tiny_source().name, adapters[0], ["cats(id)"] * 2)
+    export(run, out := tmp_path / "export")
+    assert exported_messages(out, "Hi")[0]["content"] == "cats(id)"
+    with pytest.raises(InputError, match="--column schema=TEXT"):
+        ask(out, "Hi")
+    assert ask(run, "Hi") == ask(out, "Hi", columns={"schema": "cats(id)"})
+
+
+@in_a_loop
+async def test_where_each_task_brought_a_schema_each_request_does(tiny_source, adapters, tmp_path):
+    async with served(schema_run(tmp_path, tiny_source().name, adapters[0], ["cats", "dogs"])) as client:
+        asking = partial(client.chat.completions.create, model="run", messages=user("Hi"))
+        with pytest.raises(openai.BadRequestError, match="needs `schema`"):
+            await asking()
+        short, long = [await asking(extra_body={"columns": {"schema": text}}) for text in ("ox", "oxen")]
+        assert long.usage.prompt_tokens - short.usage.prompt_tokens == 2
+
+
+@pytest.mark.parametrize(("prompt", "problem"), [("{level}", "--column level=TEXT"), ("{prompt}", "missing.*'level'")])
+def test_what_an_environment_needs_is_asked_for_at_the_start(tiny_source, adapters, tmp_path, prompt, problem):
+    (game := tmp_path / "game.py").write_text("class Game:\n    def reset(self, prompt, level): return level")
+    agent = {"prompt": prompt, "environment": f"{game}:Game"} | BRIEF
+    run = make_run(tmp_path / "run", tiny_source().name, adapters[:1], agent=agent).path
+    with pytest.raises(InputError, match=problem):
+        ask(run, "Hi")
+    assert ask(run, "Hi", columns={"level": "1"}).completion_tokens == 4
 
 
 def test_a_base_may_move_and_must_not_change(tiny_source, adapters, tmp_path):

@@ -262,7 +262,7 @@ REFUSED = [
     ({"columns": {"database": "/other.db"}}, "`database` is no column"),
     ({"columns": {"schema": "x"}}, "This agent takes: passage"),
     ({"columns": {"tone": "rude"}}, "`tone` is no column"),
-    ({"columns": {}}, "{passage}"),
+    ({"columns": {}}, "needs `passage`"),
     ({"metadata": json.loads("[" * 40 + "]" * 40)}, "nested more than 32"),
 ]
 

@@ -22,7 +22,7 @@ from ..lineage.checkpoints import Checkpoint, find_checkpoint, find_run
 from ..lineage.folder import ADAPTER_FILES, file_hashes, write_model
 from ..lineage.records import TRAINED_ON, ExportRecord, Record, SignOff, TrainedOn
 from .card import model_card
-from .settings import only_database, settings_of, stored_with
+from .settings import database_columns, settings_of, stored_with
 
 if TYPE_CHECKING:
     from ...rollouts.chat import ChatFormat
@@ -109,13 +109,14 @@ async def _prompt_and_tools(
     """The arguments of `apply_chat_template`, as in training; and the tools, as a client offers them."""
     from ...rollouts.prompts import opening_messages
     from ...rollouts.protocols import choose_protocol
-    from ...rollouts.serving.version import blank_task, needs_database
+    from ...rollouts.serving.version import blank_task, database_needs
     from ...rollouts.tools.toolbox import open_toolbox
 
     agent, columns = config.agent, {"database": "{database}", "schema": "{schema}"}
-    if needs_database(agent):
+    if "schema" in database_needs(agent):
         with suppress(InputError):  # With several databases or none at hand, the placeholder stays.
-            schema, task = AgentConfig(prompt="{schema}"), blank_task(agent, {"database": only_database(checkpoint)})
+            schema = AgentConfig(prompt="{schema}")
+            task = blank_task(schema, database_columns(checkpoint, {"schema"}))
             columns["schema"] = opening_messages(schema, task)[-1]["content"]
     async with open_toolbox(agent, config.sandbox) as toolbox:
         protocol = choose_protocol(chat, toolbox)

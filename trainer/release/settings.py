@@ -1,7 +1,7 @@
 """What a checkpoint needs beside its weights, found without a config."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -68,14 +68,23 @@ def settings_of(checkpoint: Checkpoint, overrides: Sequence[str]) -> Config:
     return config
 
 
-def only_database(checkpoint: Checkpoint) -> str:
-    cure = "Name the one to use with --database."
-    if (tasks := stored_with(checkpoint).tasks) is None:
-        raise InputError(f"The agent needs a database, and an export holds none. {cure}")
+def database_columns(checkpoint: Checkpoint, needs: Set[str]) -> dict[str, Any]:
+    """The `database` or `schema` that all the run's tasks have. Where each brought a schema, so must each request."""
+    need = "The agent needs a database"
+    cure = "Name the one to use with --database"
+    cure += "." if "database" in needs else ", or give its tables with --column schema=TEXT."
+    if (settings := stored_with(checkpoint).tasks) is None:
+        raise InputError(f"{need}, and an export holds none. {cure}")
     try:
-        databases = {task.columns.get("database") for task in load_tasks(TasksConfig.model_validate(tasks))}
+        tasks = load_tasks(TasksConfig.model_validate(settings))
     except (InputError, ValidationError) as error:
-        raise InputError(f"The agent needs a database, and the run's tasks cannot be read. {cure}\n{error}") from None
-    if len(databases := {database for database in databases if database}) != 1:
-        raise InputError(f"The agent needs a database, and the run's tasks have {len(databases)}. {cure}")
-    return databases.pop()
+        raise InputError(f"{need}, and the run's tasks cannot be read. {cure}\n{error}") from None
+    columns = {}
+    if "schema" in needs and all("schema" in task.columns for task in tasks):
+        if all(task.columns["schema"] == tasks[0].columns["schema"] for task in tasks):
+            columns["schema"] = tasks[0].columns["schema"]
+        if "database" not in needs:
+            return columns
+    if len(databases := {database for task in tasks if (database := task.columns.get("database"))}) != 1:
+        raise InputError(f"{need}, and the run's tasks have {len(databases)}. {cure}")
+    return columns | {"database": databases.pop()}

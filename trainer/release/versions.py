@@ -12,12 +12,12 @@ from ...rollouts.agent import Agent
 from ...rollouts.chat import ChatFormat
 from ...rollouts.engine import Engine, Request
 from ...rollouts.prompts import opening_messages
-from ...rollouts.serving.version import Version, blank_task, needs_database, ungraded
+from ...rollouts.serving.version import Version, blank_task, database_needs, unfilled_columns, ungraded
 from ...rollouts.tools.toolbox import Toolbox, open_toolbox
 from ...verifiers.base import InputError, digest
 from ..config import Config
 from ..lineage.checkpoints import Checkpoint
-from .settings import only_database, settings_of, stored_with
+from .settings import database_columns, settings_of, stored_with
 
 if TYPE_CHECKING:
     from ...rollouts.model.adapter import Adapter
@@ -29,14 +29,20 @@ class Preparation:
 
     overrides: Sequence[str]
     columns: Mapping[str, Any]
-    _databases: dict[str, str] = field(default_factory=dict)
+    _found: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def __call__(self, checkpoint: Checkpoint) -> tuple[Config, dict[str, Any], "Adapter | None"]:
         config, columns = settings_of(checkpoint, self.overrides), dict(self.columns)
-        if needs_database(config.agent) and "database" not in columns:
-            if (tasks := digest(stored_with(checkpoint).tasks)) not in self._databases:
-                self._databases[tasks] = only_database(checkpoint)
-            columns["database"] = self._databases[tasks]
+        if "database" not in columns and (needs := database_needs(config.agent) - set(columns)):
+            if (key := digest(stored_with(checkpoint).tasks, sorted(needs))) not in self._found:
+                self._found[key] = database_columns(checkpoint, needs)
+            columns |= self._found[key]
+        unfilled = sorted(filter(str.isidentifier, unfilled_columns(config.agent, columns)))
+        if unfilled and config.agent.environment:
+            raise InputError(
+                f"The agent needs `{unfilled[0]}`, and with an environment no request may give it. "
+                f"Add --column {unfilled[0]}=TEXT."
+            )
         opening_messages(config.agent, blank_task(config.agent, columns))
         return config, columns, checkpoint.load_adapter()
 
