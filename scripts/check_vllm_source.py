@@ -46,6 +46,7 @@ OTHER_FIELDS = {
 # Values and limits that we rely on: the end of a file's path, and a pattern.
 FACTS = [
     ("entrypoints/cli/main.py", r'__name__ == "__main__"'),
+    ("engine/arg_utils.py", r"argparse\.BooleanOptionalAction"),
     ("config/model.py", r'"processed_logprobs"'),
     ("config/model.py", r"-1 or 'auto'"),
     ("config/model.py", r'\{\} if src == "vllm"'),
@@ -117,7 +118,8 @@ def checks(source: Source) -> Iterator[tuple[str, bool]]:
     # The front end's flags are made from the fields of a class.
     front_end = {"--" + name.replace("_", "-") for name in source.fields("FrontendArgs")}
     for flag in sorted(flags):
-        yield flag, flag in front_end or source.has("engine/arg_utils.py", rf'add_argument\(\s*"{flag}"')
+        added = re.sub("^--no-", "--", flag)
+        yield flag, added in front_end or source.has("engine/arg_utils.py", rf'add_argument\(\s*"{added}"')
     for variable in sorted(variables):
         yield variable, source.has("vllm/envs.py", f'"{variable}": ')
     for path in sorted(set(re.findall(r'"(/[\w/]+)', inspect.getsource(client)))):
