@@ -24,7 +24,7 @@ from .tracking.text import printable
 def build_grader(config: Config, toolbox: Toolbox) -> Grader:
     environment = toolbox.environment if isinstance(toolbox, OpenToolbox) else None
     build = partial(build_any_verifier, sandbox=config.sandbox)
-    beside = environment._threads.call if environment else None
+    beside = environment.threads.call if environment else None
     return Grader(config.verifier, config.tasks.verifiers, _rewards(config), build, warn, beside)
 
 

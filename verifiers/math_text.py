@@ -30,7 +30,8 @@ _VALUE = re.compile(
     rf"(?:\.\d+)?(?:[eE][-+]?\d+|[/^]\d+| \d+/\d+)?(?:%| {SCALE_WORD})?"
     r"(?:(?: ?[+*×÷] ?| [-/] )\$?\d+(?:[.,]\d+)*+)*+)"  # an operand, as in "3 + 4", is no value of its own
 )
-_ALTERNATIVES = re.compile(r"\s*(?:[,;]|(?:, ?)?and)\s*|[^.\n]{0,20}\bor\b[^.\n]{0,20}")
+_HEDGE = r"\b(?:or|maybe|perhaps|possibly|(?:might|may|could) (?:also )?be)\b"
+_ALTERNATIVES = re.compile(rf"\s*(?:[,;]|(?:, ?)?and)\s*|[^.\n]{{0,20}}{_HEDGE}[^.\n]{{0,20}}")
 _DENIAL = re.compile(r"(?:\bnot|n't) \Z")
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from .base import InputError
 from .config import VerifierConfig
 from .databases import QueryError, end_idle_workers, read_tables, run_query
-from .sql_blank import is_blank, unearned
 from .sql_compare import rows_difference
+from .sql_earned import unearned
 from .sql_gold import Gold, comparable_rows, run_gold
 from .sql_stated import state_result, stated_difference
 from .sql_text import extract_query
@@ -66,9 +66,7 @@ class SqlVerifier:
         database, query = task.columns["database"], extract_query(answer)
         rows = (await run_query(database, query, self._config.timeout)).rows
         difference = await _compare(_size(gold) + len(rows), lambda: rows_difference(gold, comparable_rows(rows)))
-        if difference or not is_blank(gold):
-            return difference
-        return unearned(task.reference, query, await asyncio.to_thread(read_tables, database))
+        return difference or unearned(gold, task.reference, query, await asyncio.to_thread(read_tables, database))
 
     async def _gold(self, task: Task) -> Gold | str:
         """The gold query's result, or the objection to the task."""

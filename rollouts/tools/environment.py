@@ -35,7 +35,7 @@ class Started:
 class Environment:
     def __init__(self, name: str, probe: Any, threads: UserThreads) -> None:
         self._factory = load_object(name)
-        self._threads = threads
+        self.threads = threads
         if not callable(getattr(probe, "reset", None)):
             raise InputError(f"{name} has no `reset` method. Add `def reset(self, **row)`.")
         self._name, self._reset = name, inspect.signature(probe.reset)
@@ -68,9 +68,9 @@ class Environment:
             ) from None
 
     async def start(self, task: Task) -> Started:
-        instance = await self._threads.call("the environment's constructor", self._factory, {})
+        instance = await self.threads.call("the environment's constructor", self._factory, {})
         row = copy.deepcopy(_row(task))
-        observation = await self._threads.call("reset", instance.reset, row)
+        observation = await self.threads.call("reset", instance.reset, row)
         if observation is not None:
             values = {field.name: getattr(task, field.name) for field in fields(Task)}
             task = ObservedTask(**values, observation=as_text(observation))
@@ -79,7 +79,7 @@ class Environment:
 
     def _tools_of(self, instance: Any) -> list[Tool]:
         return [
-            method.tool(partial(self._threads.call, method.name, getattr(instance, method.name)))
+            method.tool(partial(self.threads.call, method.name, getattr(instance, method.name)))
             for method in self._methods
         ]
 

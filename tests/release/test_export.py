@@ -158,3 +158,10 @@ def test_another_trainers_adapter_is_exported_without_evidence_and_a_bare_model_
     assert "has not been through the gate" in (tmp_path / "out/README.md").read_text()
     with pytest.raises(InputError, match="nothing to export"):
         export(tmp_path / "out", tmp_path / "again")
+
+
+def test_a_run_exports_what_was_signed_off_and_not_a_newer_checkpoint(tiny_source, adapters, tmp_path):
+    run = make_run(tmp_path / "run", tiny_source().name, adapters[:2])
+    promote(f"{run.path}@01-star")
+    export(run.path, tmp_path / "out")
+    assert find_checkpoint(str(tmp_path / "out")).load_adapter().version == adapters[0].version

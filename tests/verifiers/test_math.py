@@ -95,6 +95,8 @@ def test_right_answers(grade, reference, answer):
         ("2", r"The answer is 2\sqrt{3} metres"),
         ("0", "0.0000001"),
         ("1/3", "0.33"),
+        ("7", "The answer is 7, but it might be 8."),
+        ("8", "I get 7, though perhaps 8."),
         ("1", "1/0"),
         ("1", "1e999999999"),
         pytest.param("9", "9" * 100_000, id="long"),

@@ -45,12 +45,17 @@ def grade(shop):
         (COUNT, f"SELECT 1; {COUNT}", 0),
         (COUNT, "SELECT count(*), 1 FROM item", 0),
         (COUNT, "", 0),
+        (COUNT, "SELECT 6", 0),
+        (COUNT, "VALUES (6) -- item", 0),
+        (COUNT, "SELECT DISTINCT 6.0 AS n FROM item", 0),
+        (COUNT, "SELECT 1 * count(1) FROM item", 1),
+        ("SELECT name FROM item WHERE id = 1", "SELECT 'Pen'", 0),
         (COUNT, "SELECT 6\0", 0),
         (COUNT, "SELECT '\ud800'", 0),
         (COUNT, "SELECT ?", 0),
         ("SELECT 0.3, 4", "SELECT 0.1 + 0.2, 4.0", 1),
         ("SELECT 12345678901234", "SELECT 12345678901235", 0),
-        ('SELECT id FROM item WHERE name = "Pen"', "SELECT 1", 1),
+        ('SELECT id FROM item WHERE name = "Pen"', "SELECT id FROM item WHERE id = 1", 1),
         ("VALUES (1), (1), (2)", "VALUES (1), (2)", 0),
         ("VALUES (1), (1), (2)", "VALUES (1), (2), (2)", 0),
         ("VALUES (1, 'a'), (2, 'b')", "VALUES ('b', 2), ('a', 1)", 1),
@@ -60,12 +65,12 @@ def grade(shop):
         ("SELECT id FROM (SELECT id FROM item ORDER BY id) -- order by", "SELECT id FROM item ORDER BY id DESC", 1),
         (f"{BY_PRICE}; -- cheapest first", f"{BY_PRICE}, id DESC", 1),
         (BY_PRICE, "SELECT id FROM item", 0),
-        (f"{BY_PRICE} DESC LIMIT 1", "SELECT 4", 1),
-        (f"{BY_PRICE} DESC LIMIT 1", "SELECT 5", 1),
-        (f"{BY_PRICE} DESC LIMIT 1", "SELECT 3", 0),
-        (f"{BY_PRICE} DESC LIMIT 1", "VALUES (4), (5)", 0),
-        (f"{BY_PRICE} LIMIT 2, 1", "SELECT 3", 1),
-        (f"{BY_PRICE} LIMIT 1 OFFSET 0 + 1", "SELECT 1", 1),
+        (f"{BY_PRICE} DESC LIMIT 1", "SELECT id FROM item WHERE id = 4", 1),
+        (f"{BY_PRICE} DESC LIMIT 1", "SELECT id FROM item WHERE id = 5", 1),
+        (f"{BY_PRICE} DESC LIMIT 1", "SELECT id FROM item WHERE id = 3", 0),
+        (f"{BY_PRICE} DESC LIMIT 1", "SELECT id FROM item WHERE id IN (4, 5)", 0),
+        (f"{BY_PRICE} LIMIT 2, 1", "SELECT id FROM item WHERE id = 3", 1),
+        (f"{BY_PRICE} LIMIT 1 OFFSET 0 + 1", "SELECT id FROM item WHERE id = 1", 1),
         ("SELECT 1 UNION SELECT 2 ORDER BY 1 DESC", "VALUES (1), (2)", 0),
         (NO_CUPS, "SELECT count(id) FROM \"Item\" WHERE lower(name) LIKE '%cup%'", 1),
         (NO_CUPS, "SELECT 0", 0),
@@ -116,7 +121,8 @@ def test_stated_results(grade, gold, right, wrong):
 
 
 def values(rows):
-    return "VALUES " + ", ".join(f"({', '.join(map(str, row))})" for row in rows)
+    listed = ", ".join(f"({', '.join(map(str, row))})" for row in rows)
+    return f"SELECT * FROM (VALUES {listed}) WHERE EXISTS (SELECT * FROM item)"
 
 
 @settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))

@@ -18,10 +18,11 @@ from ...verifiers.paths import Anchor
 from ..config import Config
 from ..config_file import map_paths
 from ..event_loop import run_job
-from ..lineage.checkpoints import Checkpoint, find_checkpoint, find_run
+from ..lineage.checkpoints import Checkpoint, find_run
 from ..lineage.folder import ADAPTER_FILES, file_hashes, write_model
 from ..lineage.records import TRAINED_ON, ExportRecord, Record, SignOff, TrainedOn
 from .card import model_card
+from .following import wanted_checkpoint
 from .settings import database_columns, settings_of, stored_with
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ class Exported(BaseModel):
 
 def export(checkpoint: str | Path, out: str | Path, overrides: Sequence[str] = (), *, merged: bool = False) -> Exported:
     """Write the adapter, or with `merged` a whole model, to the new folder `out`."""
-    found, out = find_checkpoint(str(checkpoint)), Path(out)
+    found, out = wanted_checkpoint(str(checkpoint)), Path(out)
     if found.folder is None:
         raise InputError(f"{checkpoint} has no adapter, so there is nothing to export. Name a run or RUN@NAME.")
     _require_free(out)
