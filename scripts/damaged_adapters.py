@@ -18,7 +18,7 @@ from pydantic import TypeAdapter
 
 from weightloop.rollouts.agent import Agent
 from weightloop.rollouts.embedded.engine import EmbeddedEngine
-from weightloop.rollouts.embedded.weights import version_of
+from weightloop.rollouts.episode import version_of
 from weightloop.rollouts.model.adapter import Adapter
 from weightloop.trainer import load_config
 from weightloop.trainer.actor import Actor

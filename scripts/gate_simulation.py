@@ -24,6 +24,10 @@ def cases() -> Iterator[tuple[str, Scenario, Callable]]:
     for groups in (30, 120):
         title = f"No gain, a few large losses, {groups} groups, 2 stages: accepts"
         yield title, Scenario(groups, 2, runs.no_gain, lopsided=True), runs.accepts
+    for groups in (30, 120):
+        for change in (-0.1, 0):
+            title = f"10 points sampled and {100 * change:.0f} greedy, {groups} groups, 1 stage: accepts"
+            yield title, Scenario(groups, 1, runs.sharpened(change)), runs.accepts
     for probe in (*json.loads(runs.PROBES_FILE.read_bytes()), runs.TASK_PROBE):
         for stages in (1, 20):
             title = f"At the tolerance on {probe}, {stages} stages with repairs: passes"

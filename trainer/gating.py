@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..rollouts.agent import Agent
@@ -85,7 +85,10 @@ class Gating:
     ) -> tuple[Adapter, Evidence]:
         async def score(adapter: Adapter | None, samples: int) -> Scores:
             label = f"Scoring the {'incumbent' if adapter is incumbent else 'candidate'} on the gate split"
-            return (await self.gate_split.evaluate(adapter, samples, label)).scores()
+            split = self.gate_split
+            if samples != plan.samples:  # Its scores must not take the place of the sampled ones.
+                split = replace(split, key=f"greedy-{split.key}")
+            return (await split.evaluate(adapter, samples, label)).scores()
 
         return await Gate(judges, score).attempt(candidate, incumbent, plan, repair)
 

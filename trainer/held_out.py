@@ -5,8 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..rollouts.embedded.weights import version_of
-from ..rollouts.episode import Episode
+from ..rollouts.episode import Episode, version_of
 from ..rollouts.model.adapter import Adapter
 from ..verifiers.base import InputError
 from ..verifiers.task import Task

@@ -28,23 +28,30 @@ class RealTasks:
     """Tasks drawn from pairs of real checkpoints, mixed with pairs that went the other way to give any true gain."""
 
     def __init__(self, kind: str) -> None:
-        rows = json.loads(TASKS_FILE.read_bytes())[kind]
-        outcomes = np.array([[list(map(int, passes)) for passes in row.split()] for row in rows])
+        own = _outcomes(kind)
+        outcomes = np.concatenate((_outcomes("greedy")[: len(own)], own), axis=2)  # The greedy one comes first.
         pairs = [outcomes[:, list(pair)] for pair in itertools.permutations(range(outcomes.shape[1]), 2)]
         self._gained = np.concatenate([pair for pair in pairs if 0.1 <= _gain(pair) <= 0.2])
         self._lost = {False: self._gained[:, ::-1], True: min(pairs, key=_gain)}
 
     def draw(self, rng: np.random.Generator, groups: int, samples: int, gain: float, lopsided: bool) -> np.ndarray:
-        """Scores by group, before and after. With `lopsided`, few groups lose, and they lose much."""
+        """Greedy scores and mean scores, each by group, before and after. With `lopsided`, few groups lose much."""
         gained, lost = self._gained, self._lost[lopsided]
         share = (gain - _gain(lost)) / (_gain(gained) - _gain(lost))
         wins = rng.random((groups, 1, 1)) < share
         tasks = np.where(wins, rng.choice(gained, groups), rng.choice(lost, groups))
-        return np.take_along_axis(tasks, rng.integers(tasks.shape[2], size=(groups, 1, samples)), 2).mean(2)
+        chosen = rng.integers(1, tasks.shape[2], size=(groups, 1, samples))
+        return np.stack((tasks[..., 0], np.take_along_axis(tasks, chosen, 2).mean(2)))
+
+
+def _outcomes(kind: str) -> np.ndarray:
+    """By task, checkpoint and attempt."""
+    rows = json.loads(TASKS_FILE.read_bytes())[kind]
+    return np.array([[list(map(int, passes)) for passes in row.split()] for row in rows])
 
 
 def _gain(pairs: np.ndarray) -> float:
-    return float(np.diff(pairs, axis=1).mean())
+    return float(np.diff(pairs[..., 1:], axis=1).mean())
 
 
 class RealProbe:
@@ -76,6 +83,8 @@ class Weights:
     """Over the incumbent."""
     harm: float = 0.1
     """Against the base, in tolerances. Real healthy adapters have about this much."""
+    greedy_gain: float | None = None
+    """Where the gate samples. None is whatever the real checkpoints did greedily on the drawn tasks."""
 
 
 @dataclass(frozen=True)
@@ -113,9 +122,11 @@ class Simulation:
             drawn = self._tasks[plan.samples > 1].draw(
                 self._rng, scenario.groups, plan.samples, candidate.gain, scenario.lopsided
             )
+            if candidate.greedy_gain is not None:
+                drawn[0] = self._tasks[False].draw(self._rng, scenario.groups, 1, candidate.greedy_gain, False)[0]
 
             async def score(adapter: Any, samples: int, drawn: np.ndarray = drawn) -> Scores:
-                return self._scores(drawn[:, int(adapter is not None)].tolist())
+                return self._scores(drawn[int(samples > 1), :, int(adapter is not None)].tolist())
 
             repair = Repair(lambda scale, same=candidate: same, parent_is_unproven=parent is not accepted)
             _, evidence = await Gate([self], score).attempt(candidate, None, plan, repair)
@@ -136,6 +147,10 @@ def no_gain(stage: int, parent: Weights) -> Weights:
 
 def ten_points_by_stage(last: int) -> Callable[[int, Weights], Weights]:
     return lambda stage, parent: Weights(0.1 * (stage == last))
+
+
+def sharpened(greedy_gain: float) -> Callable[[int, Weights], Weights]:
+    return lambda stage, parent: Weights(0.1, greedy_gain=greedy_gain)
 
 
 def at_the_tolerance(stage: int, parent: Weights) -> Weights:

@@ -79,6 +79,30 @@ def test_a_candidate_and_its_repairs_share_one_stage_s_error(repair, unproven):
     assert (evidence.decision, evidence.scale) == (("accepted", 0) if unproven else ("rejected", 1))
 
 
+@pytest.mark.parametrize(
+    ("greedy", "decision", "ending"),
+    [
+        (70, "accepted", "Its greedy answers, which are what is served, went from 50.0% to 70.0%, a proven gain too"),
+        (52, "accepted", "went from 50.0% to 52.0%, a rise that is not itself proven (p = 0.25)."),
+        (50, "inconclusive", "But greedy answers, which are what is served, went from 50.0% to 50.0%, and they must"),
+        (46, "inconclusive", "went from 50.0% to 46.0%, and they must rise too."),
+        (30, "rejected", "went from 50.0% to 30.0%, a proven loss"),
+    ],
+)
+def test_a_sampled_gain_is_accepted_only_if_greedy_answers_rose_too(greedy, decision, ending):
+    class Sharpened(Bench):
+        async def score(self, adapter, samples):
+            passed = 50 if adapter is None else 70 if samples > 1 else greedy
+            return {str(group): {"task": float(group < passed)} for group in range(100)}
+
+    _, evidence = Sharpened(0).attempt(plan_attempt(GateConfig(), 100, 1, 0, []))
+    assert (evidence.decision, evidence.harmful) == (decision, decision == "rejected")
+    assert "the sampled score went from 50.0% to 70.0%" in evidence.sentence() and ending in evidence.sentence()
+    # Whoever sets `samples` has chosen the sampled score as their measure, for the test split too.
+    _, chosen = Sharpened(0).attempt(plan_attempt(GateConfig(samples=4), 100, 1, 0, []))
+    assert (chosen.decision, chosen.greedy) == ("accepted", None)
+
+
 @settings(derandomize=True, deadline=None, max_examples=40)
 @given(
     st.integers(1, 500), st.lists(st.sampled_from(["scored", "failed", "empty"]), min_size=1, max_size=20), st.data()

@@ -33,6 +33,18 @@ def test_a_drop_at_the_tolerance_rarely_passes_even_with_repairs(runs, probe):
     assert count(runs, runs.passes_harm, 300, 30, 1, runs.at_the_tolerance, probe) <= at_most_five_percent(300)
 
 
+@pytest.mark.parametrize("groups", [30, 120])
+def test_a_sampled_gain_that_costs_ten_greedy_points_is_rarely_accepted(runs, groups):
+    assert count(runs, runs.accepts, 100, groups, 1, runs.sharpened(-0.1)) <= at_most_five_percent(100)
+
+
+def test_the_simulation_catches_a_gate_that_spends_its_error_again_in_each_stage(runs, monkeypatch):
+    plan = runs.plan_attempt
+    monkeypatch.setattr(runs, "plan_attempt", lambda config, groups, *_: plan(config, groups, 1, 0, ()))
+    assert count(runs, runs.accepts, 20, 150, 20, runs.no_gain) > at_most_five_percent(20)
+    assert count(runs, runs.passes_harm, 20, 30, 20, runs.at_the_tolerance, runs.TASK_PROBE) > at_most_five_percent(20)
+
+
 def test_small_drops_are_accepted_until_they_add_up(runs):
     histories = runs.Simulation(runs.Scenario(400, 20, runs.small_drops, "multiple choice")).runs(10)
     assert all(map(runs.accepts, histories))

@@ -39,12 +39,17 @@ class Gain(_Record):
         """A candidate that fails a probe is never scored on the gate split, and the figures here mean nothing."""
         return self.groups > 0
 
-    def describe(self) -> str:
+    @property
+    def rose(self) -> bool:
+        """Which is less than proof. Changes that cancel may leave a trace of rounding."""
+        return self.gain > 1e-9
+
+    def describe(self, score: str = "score") -> str:
         if not self.measured:
             return "the gain was not measured"
         errors = f"; {_count(self.missing, 'task')} without a result counted against it" if self.missing else ""
         return (
-            f"the score went from {self.before:.1%} to {self.after:.1%} on {_count(self.groups, 'group')} "
+            f"the {score} went from {self.before:.1%} to {self.after:.1%} on {_count(self.groups, 'group')} "
             f"({100 * self.gain:+.1f} points, 95% interval {100 * self.low:+.1f} to {100 * self.high:+.1f}{errors})"
         )
 
@@ -114,6 +119,8 @@ class Evidence(_Record):
     """Its share for a loss and for the probes; None is `alpha`."""
     samples: int | None = None
     """Attempts at each task; None is the config's `gate.samples`."""
+    greedy: Gain | None = None
+    """On the same tasks, when the gate chose to sample and nothing else stood in the way of acceptance."""
     scale: float = 1.0
     """The share of the stage's change that these weights keep. Less than 1 means that they were repaired."""
     attempts: list[Attempt] = []
@@ -121,8 +128,9 @@ class Evidence(_Record):
 
     def sentence(self) -> str:
         """The decision and its reason, with the figures."""
-        reason = f"{self.gain.describe()}{self._gain_verdict()}{self._probe_verdict()}"
-        return f"{self.decision.capitalize()}: {reason}.{self._repair()}"
+        gain = self.gain.describe("sampled score" if (self.samples or 1) > 1 else "score")
+        reason = f"{gain}{self._gain_verdict()}{self._probe_verdict()}"
+        return f"{self.decision.capitalize()}: {reason}.{self._greedy_verdict()}{self._repair()}"
 
     def _gain_verdict(self) -> str:
         if not self.gain.measured:
@@ -146,6 +154,17 @@ class Evidence(_Record):
         if idle := [probe.name for probe in self.probes if not probe.passed]:
             clauses.append(f"{_listed(idle)} {'is' if len(idle) == 1 else 'are'} uninformative for this base")
         return f", and {'; '.join(clauses)}"
+
+    def _greedy_verdict(self) -> str:
+        if (greedy := self.greedy) is None:
+            return ""
+        change = f"greedy answers, which are what is served, went from {greedy.before:.1%} to {greedy.after:.1%}"
+        if greedy.p_loss <= (self.harm_alpha or self.alpha):
+            return f" But {change}, a proven loss ({_p_value(greedy.p_loss)})."
+        if not greedy.rose:
+            return f" But {change}, and they must rise too."
+        proof = "a proven gain too" if greedy.p_gain <= self.alpha else "a rise that is not itself proven"
+        return f" Its {change}, {proof} ({_p_value(greedy.p_gain)})."
 
     def _repair(self) -> str:
         if not self.attempts:

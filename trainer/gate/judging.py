@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 from .decision import decide
-from .evidence import Attempt, Evidence, ProbeResult
+from .evidence import Attempt, Evidence, Gain, ProbeResult
 from .plan import Plan
 from .statistics import Scores, paired_gain
 
@@ -58,14 +58,17 @@ class Gate:
                 if not attempts[-1].failed:
                     adapter, scale, probes = repaired, smaller, results
                     break
-        if attempts[-1].failed:
-            gain = paired_gain({}, {})
-        else:
-            before = await self.score(incumbent, plan.samples)
-            gain = paired_gain(await self.score(adapter, plan.samples), before)
+        gain = paired_gain({}, {}) if attempts[-1].failed else await self._gain(adapter, incumbent, plan.samples)
         evidence = decide(gain, probes, plan.alpha, plan.harm_alpha)
+        if plan.greedy_too and evidence.decision == "accepted":
+            # Training can make a model surer of its answers without making one of them right. This can only refuse.
+            evidence = decide(gain, probes, plan.alpha, plan.harm_alpha, await self._gain(adapter, incumbent, 1))
         history = {"samples": plan.samples, "scale": scale, "attempts": attempts if len(attempts) > 1 else []}
         return adapter, evidence.model_copy(update=history)
+
+    async def _gain(self, adapter: "Adapter", incumbent: "Adapter | None", samples: int) -> Gain:
+        before = await self.score(incumbent, samples)
+        return paired_gain(await self.score(adapter, samples), before)
 
     async def _probe(self, adapter: "Adapter", alpha: float) -> list[ProbeResult]:
         results: list[ProbeResult] = []

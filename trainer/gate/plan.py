@@ -24,6 +24,8 @@ class Plan:
     samples: int
     last_chance: bool = False
     """The run has saved its error for this attempt."""
+    greedy_too: bool = False
+    """The gate chose to sample, and the user will be served greedy answers, so those must improve as well."""
 
 
 def plan_attempt(config: GateConfig, groups: int, stages: int, stage: int, earlier: Sequence[Evidence]) -> Plan:
@@ -36,7 +38,7 @@ def plan_attempt(config: GateConfig, groups: int, stages: int, stage: int, earli
     alpha = _EARLY_SHARE * config.error_rate / (stages - 1) if saving and not last else left / (stages - stage)
     # A run keeps to one measure. Records that do not name theirs used the setting.
     samples = (earlier[0].samples or config.samples) if earlier else samples_for(config, groups)
-    return Plan(alpha, config.alpha(stages), samples, last_chance=saving and last)
+    return Plan(alpha, config.alpha(stages), samples, last_chance=saving and last, greedy_too=samples > config.samples)
 
 
 def last_alpha(config: GateConfig, groups: int, stages: int) -> float:
