@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..rollouts.agent import Agent
+from ..rollouts.engine import Engine
 from ..rollouts.tools.toolbox import open_toolbox
 from .config import Config
 from .data import Data, load_data
@@ -49,12 +50,28 @@ async def open_trial(
 
         from .actor import Actor
         from .base_model import inspect_model
-        from .hardware.plan import actual_placement, default_device
+        from .foreign import load_any_adapter, with_added_tokens
+        from .hardware.plan import default_device
 
-        adapters = [checkpoint.load_adapter() for checkpoint in checkpoints]
+        if first.model != config.model and Path(first.model).resolve() != Path(config.model).resolve():
+            progress.say(f"The checkpoint's model is {first.model}, so the config's {config.model} is not used.")
         base = inspect_model(first.model, revision, config.hardware.precision, default_device())
-        placement, _ = actual_placement(config.hardware.model_copy(update={"lag": 0}), ranks=0)
-        ranks = [len(change.down) for adapter in adapters if adapter for change in adapter.changes().values()]
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        engine = await stack.enter_async_context(base.open_engine(config, placement, scratch, max(ranks, default=1)))
+        adapters = [load_any_adapter(checkpoint, base) for checkpoint in checkpoints]
+        base = with_added_tokens(base, checkpoints, progress)
+        engine = await _open_engine(base, adapters, config, stack)
         yield Trial(data, base, Actor(Agent(config.agent, base.chat, engine, grader, toolbox), progress), adapters)
+
+
+async def _open_engine(
+    base: "BaseModelInfo", adapters: "Sequence[Adapter | None]", config: Config, stack: AsyncExitStack
+) -> Engine:
+    from ..rollouts.embedded.merged import MergedAdapter, MergedEngines
+    from .hardware.plan import actual_placement
+
+    if merged := [adapter for adapter in adapters if isinstance(adapter, MergedAdapter)]:
+        # The base runs on the embedded engine too, so that no difference between engines can pass for a gain.
+        return MergedEngines(base.source, merged, base.chat.decode)
+    placement, _ = actual_placement(config.hardware.model_copy(update={"lag": 0}), ranks=0)
+    ranks = [len(change.down) for adapter in adapters if adapter for change in adapter.changes().values()]
+    scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    return await stack.enter_async_context(base.open_engine(config, placement, scratch, max(ranks, default=1)))

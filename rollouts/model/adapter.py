@@ -20,7 +20,12 @@ from ..policy import ADAPTER_CONFIG, ADAPTER_WEIGHTS, read_adapter_config
 _PREFIX = "base_model.model."
 _DOWN, _UP = ".lora_A.weight", ".lora_B.weight"
 # Options under which an adapter is more than `weight + scale * B @ A`, or its base is not the published one.
-_UNSUPPORTED_OPTIONS = ("use_dora", "alpha_pattern", "layer_replication", "alora_invocation_tokens", "use_qalora")
+_UNSUPPORTED_OPTIONS = (
+    *("use_dora", "alpha_pattern", "layer_replication", "alora_invocation_tokens", "use_qalora"),
+    *("target_parameters", "use_bdlora", "arrow_config", "kasa_config"),
+)
+# These starts are taken out of the base's weights, so the saved tensors are a change to another base.
+_BASE_CHANGING_STARTS = ("pissa", "olora", "corda", "astra", "loftq", "lora_ga")
 
 
 @dataclass(frozen=True)
@@ -53,9 +58,14 @@ class Adapter:
         layers = [name.removesuffix(_DOWN) for name in self.tensors if name.endswith(_DOWN)]
         unpaired = set(self.tensors) ^ {layer + part for layer in layers for part in (_DOWN, _UP)}
         options = [option for option in _UNSUPPORTED_OPTIONS if self.config.get(option)]
+        if (start := str(self.config.get("init_lora_weights")).lower()).startswith(_BASE_CHANGING_STARTS):
+            options.append(f"init_lora_weights: {start}")
         if unpaired or options or not layers:
             found = next(iter(options + sorted(unpaired)), "no weights")
-            raise InputError(f"Only plain LoRA on linear layers is supported, and this adapter has {found}.")
+            raise InputError(
+                "Only plain LoRA on linear layers can be trained on, served or exported, and this adapter has "
+                f"{found}. Merge it into its base with peft, and name that model instead."
+            )
         changes = {}
         for layer in layers:
             down, up = self.tensors[layer + _DOWN], self.tensors[layer + _UP]

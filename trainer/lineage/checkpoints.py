@@ -5,7 +5,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...rollouts.policy import ADAPTER_CONFIG, EXPORT_RECORD, Policy, model_hash, read_adapter_config
+from pydantic import BaseModel
+
+from ...rollouts.policy import ADAPTER_CONFIG, EXPORT_RECORD, Policy, model_hash
 from ...verifiers.base import InputError
 from .folder import START, RunFolder, file_hashes, read_model, write_model
 from .records import RECORD, TRAINED_ON, ExportRecord, Manifest, Record, TrainedOn
@@ -123,11 +125,18 @@ def find_checkpoint(name: str) -> Checkpoint:
     return _peft_adapter(path) if (path / ADAPTER_CONFIG).is_file() else Checkpoint(name)
 
 
+class _PeftBase(BaseModel):
+    """What the config of every kind of adapter has."""
+
+    base_model_name_or_path: str | None = None
+    revision: str | None = None
+
+
 def _peft_adapter(path: Path) -> Checkpoint:
-    config = read_adapter_config(path)
-    if not config.get("base_model_name_or_path"):
+    config = read_model(path / ADAPTER_CONFIG, _PeftBase)
+    if not config.base_model_name_or_path:
         raise InputError(f"{path / ADAPTER_CONFIG} names no base model. Set its base_model_name_or_path.")
-    return Checkpoint(config["base_model_name_or_path"], config.get("revision"), path)
+    return Checkpoint(config.base_model_name_or_path, config.revision, path)
 
 
 def labelled(run: RunFolder, label: str) -> Checkpoint:
