@@ -51,6 +51,9 @@ class Check(BaseModel):
     smallest_gain: float | None
     """None when the gate split is too small to prove any."""
     smallest_drop: float | None
+    """On the gate split."""
+    max_groups: int
+    """Held-out tasks past so many groups of a split are not used."""
     gate_samples: int
     """Attempts at each gate task."""
     probes: list[str]
@@ -64,14 +67,10 @@ class Check(BaseModel):
     def describe(self) -> str:
         sizes = ", ".join(f"{size.tasks:,} {name}" for name, size in self.splits.items())
         sampler = "the embedded engine" if self.engine == "embedded" else f"vLLM with a lag of {self.lag}"
-        samples = f" and {self.gate_samples} samples a task" if self.gate_samples > 1 else ""
-        gate = f"With {self.splits['gate'].groups:,} groups{samples} the gate"
         lines = [
             f"{self.model} on {self.device} in {self.precision}, sampled by {sampler}.",
-            f"Tasks: {sizes}. The longest prompt has {self.longest_prompt:,} tokens.",
-            f"{gate} can expect to prove a gain of {100 * self.smallest_gain:.0f} points or more."
-            if self.smallest_gain is not None
-            else f"{gate} cannot prove any gain. Add tasks, or raise tasks.gate_share.",
+            f"Tasks: {sizes}. The longest prompt has {self.longest_prompt:,} tokens.{self._cap()}",
+            self._outlook(),
             *self.probes,
         ]
         for plan in self.gpus:
@@ -89,3 +88,18 @@ class Check(BaseModel):
         if self.too_long:
             lines.append(f"{self.too_long:,} prompts fill the model's context, and their episodes will fail.")
         return "\n".join(lines)
+
+    def _cap(self) -> str:
+        full = [name for name in ("gate", "test") if self.splits[name].groups == self.max_groups]
+        if not full:
+            return ""
+        splits = f"{' and '.join(full)} {'splits stop' if len(full) > 1 else 'split stops'}"
+        return f" The {splits} at gate.max_groups ({self.max_groups:,}); any further held-out tasks are unused."
+
+    def _outlook(self) -> str:
+        samples, kind = (f" and {self.gate_samples} samples a task", "sampled ") if self.gate_samples > 1 else ("", "")
+        gate = f"With {self.splits['gate'].groups:,} groups{samples} the gate"
+        if self.smallest_gain is None:
+            return f"{gate} cannot prove any gain. Add tasks, or raise tasks.gate_share."
+        drop = "but no drop" if self.smallest_drop is None else f"and a drop of {100 * self.smallest_drop:.0f}"
+        return f"{gate} can expect to prove a {kind}gain of {100 * self.smallest_gain:.0f} points or more, {drop}."

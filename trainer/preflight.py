@@ -99,6 +99,7 @@ async def report(
         stages=list(config.schedule),
         smallest_gain=provable.smallest_gain,
         smallest_drop=provable.smallest_drop,
+        max_groups=config.gate.max_groups,
         gate_samples=provable.samples,
         probes=await _describe_probes(config, data),
         engine=placement.engine,

@@ -11,13 +11,16 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM
 
 from weightloop.rollouts.agent import Agent
-from weightloop.trainer import InputError, evolve, load_config, run
+from weightloop.trainer import InputError, check, evolve, load_config, run
 from weightloop.trainer.cli import main
 from weightloop.trainer.gate.drift import DriftProbe
 from weightloop.trainer.gate.probe import Comparison
+from weightloop.trainer.gate.statistics import paired_gain
 from weightloop.trainer.lineage.checkpoints import find_checkpoint
+from weightloop.trainer.lineage.folder import RunFolder
 from weightloop.trainer.lone_gate import judge
 from weightloop.trainer.stages.stage import StageReport
+from weightloop.trainer.tracking.tables import decision_row
 from weightloop.verifiers.files import load_tasks
 from weightloop.verifiers.splits import split_tasks
 
@@ -142,6 +145,7 @@ def test_a_resumed_run_spends_what_is_left_and_scores_nothing_twice(toy_job, toy
     star, grpo = (entry.evidence for entry in evolve(load_config(toy_job), after_star, progress=False).checkpoints)
     assert grpo == toy_run.checkpoints[1].evidence
     assert (star.alpha, grpo.alpha, grpo.samples) == pytest.approx((0.002, 0.048, 9))
+    assert grpo.greedy.rose and grpo.greedy.after != grpo.gain.after
 
 
 def test_a_run_begun_as_released_stays_within_its_error_rate(toy_job, toy_run, after_star, monkeypatch):
@@ -189,6 +193,21 @@ def test_the_winner_is_reported_on_tasks_that_did_not_choose_it(toy_job, toy_run
         # Every candidate meets the gate split, and only the start and the winner meet the test split.
         assert scored == [{task.id for task in tasks}] * (3 if name == "gate" else 2)
     assert toy_run.test.groups == len({task.group for task in splits.test} - {task.group for task in splits.gate})
+
+
+def test_a_gain_that_was_not_measured_leaves_its_columns_empty(toy_run):
+    record = RunFolder(toy_run.run).latest()
+    unmeasured = record.evidence.model_copy(update={"gain": paired_gain({}, {})})
+    full, empty = decision_row(record), decision_row(record.model_copy(update={"evidence": unmeasured}))
+    blank = {key for key in full if empty[key] is None and full[key] is not None}
+    assert blank == {"groups", "before", "after", "gain", "low", "high", "p_gain"}
+
+
+def test_check_says_what_can_be_shown_and_what_is_unused(toy_job):
+    found = check(load_config(toy_job))
+    assert f"and a drop of {100 * found.smallest_drop:.0f}." in found.describe() and "unused" not in found.describe()
+    capped = check(load_config(toy_job, ["gate.max_groups=25"]))
+    assert "The gate and test splits stop at gate.max_groups (25)" in capped.describe()
 
 
 def test_no_held_out_tasks_never_means_scoring_on_training_tasks(toy_job, tmp_path):

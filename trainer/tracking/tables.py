@@ -9,12 +9,13 @@ Row = dict[str, str | float | None]
 
 def decision_row(record: Record) -> Row:
     evidence = record.evidence
+    gain = evidence.gain.model_dump(include={"groups", "before", "after", "gain", "low", "high", "p_gain"})
     row: Row = {
         "checkpoint": record.name,
         "parent": record.parent,
         "against": record.incumbent,
         "decision": evidence.decision,
-        **evidence.gain.model_dump(include={"groups", "before", "after", "gain", "low", "high", "p_gain"}),
+        **(gain if evidence.gain.measured else dict.fromkeys(gain)),
         "alpha": evidence.alpha,
     }
     for probe in evidence.probes:
