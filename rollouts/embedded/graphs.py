@@ -1,6 +1,7 @@
 """Decoding on a GPU. Launching a step's kernels from Python takes ten times as long as running them, so the step is
 recorded once as a CUDA graph, and replayed."""
 
+import gc
 import os
 import shutil
 from collections.abc import Callable, Sequence
@@ -101,6 +102,7 @@ class GraphDecoder:
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.device(self._model.device):
             step()  # Compiling and first allocations cannot be recorded. A step is harmless to repeat.
+            gc.collect()  # Freeing an old graph in the middle of a recording would spoil it.
             with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):
                 hidden = step()
 

@@ -1,6 +1,6 @@
 """A Triton kernel: one query a row, over keys that lie anywhere in the store, in shapes that never change."""
 
-# pyright: reportMissingImports=false, reportInvalidTypeForm=false
+# pyright: reportMissingImports=false, reportInvalidTypeForm=false, reportIndexIssue=false
 # ruff: noqa: ANN001, ANN202  (Triton reads annotations as its own types)
 
 import triton

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 import torch
 from accelerate import PartialState
+from kernel_stand_ins import use_gpu_paths_on_the_cpu
 from tiny_models import FAMILIES, branching_samples, random_adapter, stock_logprobs, stock_model
 
 from weightloop.rollouts.embedded.engine import EmbeddedEngine
@@ -17,8 +18,14 @@ from weightloop.trainer.learner.learner import Learner
 
 CUDA = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if CUDA else "cpu")
-# On a CPU, other tests cover every family in fp32.
-CASES = [(f, dtype) for f in FAMILIES for dtype in ("float32", "bfloat16")] if CUDA else [("mistral", "bfloat16")]
+# On a CPU, other tests cover every family.
+CASES = [(family, dtype) for family in (FAMILIES if CUDA else ["qwen2"]) for dtype in ("float32", "bfloat16")]
+
+
+@pytest.fixture(params=["as it is"] if CUDA else ["as it is", "stand-in kernels"])
+def kernels(request, monkeypatch):
+    if request.param == "stand-in kernels":
+        use_gpu_paths_on_the_cpu(monkeypatch)
 
 
 def on_device(source, dtype):
@@ -44,7 +51,7 @@ def stock_gradient(model, samples):
 
 
 @pytest.mark.parametrize(("family", "dtype"), CASES)
-def test_gradients(tiny_source, tmp_path, family, dtype):
+def test_gradients(kernels, tiny_source, tmp_path, family, dtype):
     source, samples = on_device(tiny_source(family), dtype), branching_samples()
     learner = learner_on(source)
     adapter = random_adapter(learner)
@@ -57,7 +64,7 @@ def test_gradients(tiny_source, tmp_path, family, dtype):
 
 @pytest.mark.parametrize(("family", "dtype"), CASES)
 @pytest.mark.parametrize("merge", [True, False])
-def test_sampling_across_turns_batch_sizes_and_versions(tiny_source, tmp_path, family, dtype, merge):
+def test_sampling_across_turns_batch_sizes_and_versions(kernels, tiny_source, tmp_path, family, dtype, merge):
     source, rng = on_device(tiny_source(family), dtype), random.Random(0)
     learner = learner_on(source)
     engine = EmbeddedEngine(source.load(), str, cache_tokens=900, merge=merge)
