@@ -6,7 +6,6 @@ from contextlib import AsyncExitStack, closing
 from pathlib import Path
 
 from ..rollouts.agent import Agent
-from ..rollouts.policy import Policy, model_hash
 from ..rollouts.tools.toolbox import open_toolbox
 from ..verifiers.base import InputError, derive_seed
 from ..verifiers.overlap import overlaps
@@ -17,30 +16,31 @@ from .event_loop import run_job
 from .findings import Check, Diagnosis
 from .grading import build_grader, require_sound
 from .interruption import Interruption
+from .job import prepare
 from .learner.launch import Ranks, lead_ranks, local_world_size, rank, serve_commands
-from .lineage.checkpoints import Checkpoint, find_checkpoint, save_checkpoint
+from .lineage.checkpoints import Checkpoint, find_checkpoint
 from .lineage.folder import RunFolder
-from .lineage.opening import open_run, require_same_run, source_hashes
-from .preflight import report, resumed_start, start_adapter, start_of
+from .preflight import report, start_adapter, start_of
 from .results import Accuracy, Summary
 from .tracking.progress import Progress
 from .trial import open_trial
 
 # Tasks, and seconds.
-_QUICK_AUDIT = (32, 5.0)
 _FULL_AUDIT = (1000, 15.0)
 
 
-def evolve(config: Config, out: str | Path, *, progress: bool = True) -> Summary | None:
+def evolve(config: Config, out: str | Path, *, continue_: bool = False, progress: bool = True) -> Summary | None:
     """Train, gate and record in the run folder `out`, resuming the run that it holds.
 
+    With `continue_`, a config that differs begins the lineage's next run, from its `latest`.
     Under a launcher every rank calls this, and those but the first get None.
     """
     if rank():
         return serve_commands()
     with lead_ranks() as ranks:
         interruption = Interruption()
-        return run_job(_evolve(config, RunFolder(out), ranks, Progress(progress), interruption), interruption)
+        job = _evolve(config, RunFolder(out), continue_, ranks, Progress(progress), interruption)
+        return run_job(job, interruption)
 
 
 def doctor(config: Config, *, progress: bool = True) -> Diagnosis | None:
@@ -68,20 +68,12 @@ def check(config: Config, arguments: Sequence[str] = ("CONFIG",)) -> Check:
 
 
 async def _evolve(
-    config: Config, folder: RunFolder, ranks: Ranks, progress: Progress, interruption: Interruption
+    config: Config, folder: RunFolder, continuing: bool, ranks: Ranks, progress: Progress, interruption: Interruption
 ) -> Summary:
     started = time.monotonic()
     async with AsyncExitStack() as stack:
-        start = resumed_start(config, folder) if folder.exists else start_of(config)
-        toolbox = await stack.enter_async_context(open_toolbox(config.agent, config.sandbox))
-        grader = stack.enter_context(closing(build_grader(config, toolbox)))
-        data = await load_data(config, grader, start.trained_on())
-        data.require(*data.splits)
-        fingerprints = data.fingerprints() | source_hashes(config)
-        audits = [] if folder.exists else await require_sound(config, grader, data.splits["train"], *_QUICK_AUDIT)
-        stack.enter_context(folder.locked())
-        if folder.exists:
-            require_same_run(folder, config, fingerprints)
+        job = await prepare(stack, config, folder, continuing)
+        config, data, toolbox = job.config, job.data, job.toolbox
 
         from .actor import Actor
         from .base_model import inspect_model
@@ -89,36 +81,28 @@ async def _evolve(
         from .run import Run
         from .tracking.dashboard import Dashboard
 
-        base = inspect_model(config.model, start.revision, config.hardware.precision, ranks.device)
+        base = inspect_model(config.model, job.start.revision, config.hardware.precision, ranks.device)
         placement, gpu_memory = actual_placement(config.hardware, local_world_size())
-        progress.say((await report(config, data, toolbox, base, placement, gpu_memory, audits)).describe())
+        progress.say((await report(config, data, toolbox, base, placement, gpu_memory, job.audits)).describe())
         say_if_ranks_are_missing(config.hardware, progress)
-        adapter = start_adapter(start, config)
-        version = adapter.version if adapter else None
-        policy = Policy(
-            model=config.model,
-            revision=base.source.revision,
-            model_hash=model_hash(config.model),
-            adapter_version=version,
-            agent=config.agent,
-        )
-        open_run(folder, config, fingerprints, policy)
-        if adapter is not None:
-            save_checkpoint(folder.start_path, adapter, start.trained_on())
+        manifest = job.commit(base.source.revision, progress.say)
 
         stack.enter_context(interruption.listening())
-        dashboard = stack.enter_context(Dashboard(config.wandb, folder, config.model_dump(mode="json"), progress.say))
+        settings = config.model_dump(mode="json") if manifest == folder.manifest() else folder.manifest().config
+        dashboard = stack.enter_context(Dashboard(config.wandb, folder, settings, progress.say))
         with progress.phase("Starting the engine"):
             engine = await stack.enter_async_context(base.open_engine(config, placement, folder.path, config.lora.rank))
         run = Run(
             config,
             data,
-            Actor(Agent(config.agent, base.chat, engine, grader, toolbox), progress),
+            Actor(Agent(config.agent, base.chat, engine, job.grader, toolbox), progress),
             lambda: ranks.learner(
                 base.source, config.lora, derive_seed(config.seed, "lora"), config.hardware.pack_tokens
             ),
             folder,
-            folder.cache_path / base.precision,  # Scores at two precisions must not be paired.
+            manifest,
+            job.suites,
+            folder.cache_of(manifest.number) / base.precision,  # Scores at two precisions must not be paired.
             dashboard,
             placement.lag,
             interruption,

@@ -82,7 +82,7 @@ class Config(Settings):
     star: StarSettings = StarSettings()
     grpo: GrpoSettings = GrpoSettings()
     rehearsal: NonNegativeInt = 2
-    """The base model's own answers to general prompts in each update, against forgetting."""
+    """The base model's own answers to general prompts in each update, and twice as many to earlier runs' tasks."""
     gate: GateConfig = GateConfig()
     hardware: HardwareSettings = HardwareSettings()
     wandb: WandbSettings = WandbSettings()

@@ -1,7 +1,8 @@
 """A config's tasks, split, less those that the verifier cannot grade."""
 
 import heapq
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ..rollouts.config import AgentConfig
@@ -10,6 +11,7 @@ from ..verifiers.background import map_bounded
 from ..verifiers.base import InputError, digest
 from ..verifiers.files import load_tasks
 from ..verifiers.grader import Grader
+from ..verifiers.groups import question_key
 from ..verifiers.splits import fingerprint, split_tasks
 from ..verifiers.task import Task
 from .config import Config
@@ -49,31 +51,70 @@ class Data:
                 )
 
 
+@dataclass(frozen=True)
+class Past:
+    """The `identities` of the tasks in each split of a lineage's runs."""
+
+    train: frozenset[str]
+    gate: frozenset[str]
+    test: frozenset[str]
+
+    def settle(self, tasks: Sequence[Task], known: Mapping[str, str]) -> dict[str, str | None]:
+        """The split of each group that has had one. None where it can be neither trained on nor held out."""
+        found = defaultdict(set, {group: {split} for group, split in known.items()})
+        for task in tasks:
+            keys = identities(task)
+            found[task.group].update(split for split, seen in vars(self).items() if not seen.isdisjoint(keys))
+        # Between gate and test it is the gate, as such a group has helped to choose a checkpoint.
+        return {group: None if "train" in had and len(had) > 1 else min(had) for group, had in found.items() if had}
+
+
 def count_groups(tasks: Sequence[Task]) -> int:
     return len({task.group for task in tasks})
 
 
+def identities(task: Task) -> tuple[str, str, str]:
+    """A task that shares any of these with another gives it away."""
+    return task.id, task.group, question_key(task)
+
+
 async def load_data(config: Config, grader: Grader, trained_on: frozenset[str] = frozenset()) -> Data:
+    return divide(config, *await usable_tasks(config, grader), trained_on)
+
+
+async def usable_tasks(config: Config, grader: Grader) -> tuple[list[Task], list[str]]:
+    """Also where each of the others is, and why it is left out."""
     tasks = load_tasks(config.tasks, config.verifier.kind if config.verifier else None)
     grader.admit(tasks)
     tasks = [_with_kind(task, grader) for task in tasks]
-    objections = await map_bounded(grader.objection, tasks, _OBJECTIONS_AT_ONCE)
-    usable = [task for task, objection in zip(tasks, objections, strict=True) if objection is None]
+    objections = list(zip(tasks, await objections_to(tasks, grader), strict=True))
+    usable = [task for task, objection in objections if objection is None]
     _require_questions(config.agent, usable)
-    splits = split_tasks(usable, config.tasks)
-    seen = {task.group for task in usable if task.id in trained_on or task.group in trained_on}
-    moved = [task for task in splits.gate + splits.test if task.group in seen]
-    train = splits.train + moved
-    gate, test = (
-        _at_most([task for task in split if task.group not in seen], config.gate.max_groups)
-        for split in (splits.gate, splits.test)
-    )
-    return Data(
-        {"train": train, "gate": gate, "test": test},
-        [f"{task.origin}: {objection}" for task, objection in zip(tasks, objections, strict=True) if objection],
-        trained_on.union(*((task.id, task.group) for task in train)),
-        len(moved),
-    )
+    return usable, [f"{task.origin}: {objection}" for task, objection in objections if objection]
+
+
+async def objections_to(tasks: Sequence[Task], grader: Grader) -> list[str | None]:
+    return await map_bounded(grader.objection, tasks, _OBJECTIONS_AT_ONCE)
+
+
+def divide(
+    config: Config, tasks: Sequence[Task], unusable: list[str], trained_on: frozenset[str], past: Past | None = None
+) -> Data:
+    """A group goes where its content puts it, unless an earlier checkpoint or run has settled its split."""
+    known = {task.group: "train" for task in tasks if task.id in trained_on or task.group in trained_on}
+    settled = past.settle(tasks, known) if past else known
+    splits: dict[str, list[Task]] = {"train": [], "gate": [], "test": []}
+    moved, torn = 0, []
+    for by_content, members in vars(split_tasks(tasks, config.tasks)).items():
+        for task in members:
+            if (name := settled.get(task.group, by_content)) is None:
+                torn.append(f"{task.origin}: its group joins tasks that earlier runs trained on and held out")
+                continue
+            splits[name].append(task)
+            moved += name == "train" != by_content
+    splits |= {name: _at_most(splits[name], config.gate.max_groups) for name in ("gate", "test")}
+    learnt = trained_on.union(past.train if past else (), *((task.id, task.group) for task in splits["train"]))
+    return Data(splits, unusable + torn, learnt, moved)
 
 
 def _with_kind(task: Task, grader: Grader) -> Task:

@@ -71,9 +71,7 @@ class Evaluation(BaseModel):
 
 
 def held_out_result(before: Evaluation, after: Evaluation) -> HeldOutResult:
-    gain = paired_gain(after.scores(), before.scores())
-    interval = (gain.low, gain.high)
-    return HeldOutResult(before=gain.before, after=gain.after, gain=gain.gain, interval=interval, groups=gain.groups)
+    return HeldOutResult.of(paired_gain(after.scores(), before.scores()))
 
 
 def results_by_source(before: Evaluation, after: Evaluation) -> dict[str, HeldOutResult]:

@@ -82,6 +82,7 @@ class Gating:
         incumbent: Adapter | None,
         plan: Plan,
         repair: Repair | None = None,
+        vetoes: Sequence[Judge] = (),
     ) -> tuple[Adapter, Evidence]:
         async def score(adapter: Adapter | None, samples: int) -> Scores:
             label = f"Scoring the {'incumbent' if adapter is incumbent else 'candidate'} on the gate split"
@@ -90,7 +91,7 @@ class Gating:
                 split = replace(split, key=f"greedy-{split.key}")
             return (await split.evaluate(adapter, samples, label)).scores()
 
-        return await Gate(judges, score).attempt(candidate, incumbent, plan, repair)
+        return await Gate(judges, score, vetoes).attempt(candidate, incumbent, plan, repair)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,6 @@ from .findings import Check, SplitSize
 from .hardware.placement import Placement
 from .lineage.checkpoints import Checkpoint, checkpoint_in, find_checkpoint
 from .lineage.folder import RunFolder
-from .lineage.opening import different_run
 
 if TYPE_CHECKING:
     from ..rollouts.model.adapter import Adapter
@@ -33,15 +32,16 @@ def start_of(config: Config) -> Checkpoint:
     return replace(start, revision=start.revision or config.revision)
 
 
-def resumed_start(config: Config, folder: RunFolder) -> Checkpoint:
+def resumed_start(config: Config, folder: RunFolder, continued: bool) -> Checkpoint:
     """The run has its own copy of its start, so the original may have gone; if it is there, it must be the same."""
     own = checkpoint_in(folder, None)
     own.require_base(config.model)
     named = find_checkpoint(config.start) if config.start else Checkpoint(config.model)
-    if own.folder and named == Checkpoint(config.start or ""):
+    if (own.folder and named == Checkpoint(config.start or "")) or (continued and not config.start):
         return own
     if _version(named) != own.version:
-        raise different_run(folder, "it started from other weights")
+        cure = "Remove `start` to continue it" if continued else "Undo that to resume"
+        raise InputError(f"{folder.path} started from other weights. {cure}, or name a new --out.")
     return replace(named, revision=own.revision)
 
 
@@ -54,7 +54,7 @@ def start_adapter(start: Checkpoint, config: Config) -> "Adapter | None":
     adapter = start.load_adapter()
     if adapter and (adapter.config.get("r"), adapter.config["lora_alpha"]) != (config.lora.rank, config.lora.alpha):
         raise InputError(
-            f"To train on from {config.start}, set lora.rank={adapter.config.get('r')} "
+            f"To train on from {config.start or start.name}, set lora.rank={adapter.config.get('r')} "
             f"and lora.alpha={adapter.config['lora_alpha']}."
         )
     return adapter

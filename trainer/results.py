@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from .gate.evidence import Evidence
+from .gate.evidence import Evidence, Gain
 
 
 class Turn(BaseModel):
@@ -40,9 +40,15 @@ class HeldOutResult(BaseModel):
     """95%, of the gain."""
     groups: int
 
+    @classmethod
+    def of(cls, gain: Gain) -> "HeldOutResult":
+        interval = (gain.low, gain.high)
+        return cls(before=gain.before, after=gain.after, gain=gain.gain, interval=interval, groups=gain.groups)
+
 
 class LogEntry(BaseModel):
     name: str
+    run: int
     parent: str | None
     labels: list[str]
     training: str
@@ -52,6 +58,19 @@ class LogEntry(BaseModel):
     evidence: Evidence
 
 
+class RunEntry(BaseModel):
+    """One of a lineage's runs."""
+
+    number: int
+    baseline: str | None
+    """The checkpoint that it began from; None is the lineage's start."""
+    accepted: str | None
+    """The last of its own that the gate accepted."""
+    test: HeldOutResult | None
+    notes: list[str]
+    """On retries and retired tasks."""
+
+
 class Log(BaseModel):
     run: str
     model: str
@@ -59,9 +78,12 @@ class Log(BaseModel):
     """None while the gate has accepted nothing."""
     checkpoints: list[LogEntry]
     empty_stages: list[str]
+    runs: list[RunEntry]
 
 
 class Summary(Log):
+    number: int
+    """Of the run that the command named, which the rest is about."""
     test: HeldOutResult
     test_by_source: dict[str, HeldOutResult] = {}
     before: Transcript

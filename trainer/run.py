@@ -11,6 +11,8 @@ from ..rollouts.model.adapter import Adapter
 from .actor import Actor
 from .agreement import confirm_sampler
 from .config import Config
+from .continuing.guarding import earlier_answers, suite_probes
+from .continuing.suites import Suite
 from .data import Data
 from .evaluation import Evaluation, held_out_result, results_by_source
 from .gate.judging import Judge, Repair
@@ -24,7 +26,7 @@ from .learner_scoring import LearnerScoring
 from .lineage.checkpoints import checkpoint_in, save_checkpoint
 from .lineage.folder import RunFolder, write_model
 from .lineage.log import read_log
-from .lineage.records import Record
+from .lineage.records import Manifest, Record
 from .results import Summary
 from .stages.rehearsal import load_rehearsal
 from .stages.stage import Workbench
@@ -41,6 +43,8 @@ class Run:
         actor: Actor,
         build_learner: Callable[[], Learning],
         folder: RunFolder,
+        manifest: Manifest,
+        suites: Sequence[Suite],
         cache_path: Path,
         dashboard: Dashboard,
         lag: int,
@@ -51,6 +55,8 @@ class Run:
         self._actor = actor
         self._learner = cache(build_learner)  # A finished run needs none.
         self._folder = folder
+        self._manifest = manifest
+        self._suites = suites
         self._cache = cache_path
         self._dashboard = dashboard
         self._lag = lag
@@ -61,19 +67,29 @@ class Run:
 
     async def finish(self, started: float) -> Summary:
         """Run every stage that has not been run, and report on the test split."""
-        done = {record.stage_index for record in self._folder.records()} | set(self._folder.manifest().empty_stages)
-        if left := [index for index in range(len(self._config.schedule)) if index not in done]:
+        folder = self._folder
+        if left := folder.stages_left(self._manifest):
             async with open_probe_files(self._config, self._data, self._config.alpha) as files:
-                judges = self._gating.judges(files)
+                earlier, vetoes = suite_probes(self._suites, self._config, self._actor, self._gating)
+                judges = [*self._gating.judges(files), *earlier]
                 for index in left:
-                    await self._run_stage(index, judges)
-        self._folder.resume_path.unlink(missing_ok=True)
-        summary = await self._summarize(started)
-        self._dashboard.summary(summary)
+                    await self._run_stage(index, judges, vetoes)
+        baseline = folder.baseline(self._manifest)
+        before, after = await self._test(baseline), await self._test(folder.accepted(self._manifest.number) or baseline)
+        test, newest = held_out_result(before, after), folder.manifest()
+        is_newest = newest.number == self._manifest.number
+        if is_newest:
+            if newest.test != test:
+                write_model(folder.manifest_path, newest.model_copy(update={"test": test}))
+            folder.resume_path.unlink(missing_ok=True)  # Last, since the next run waits for this.
+        summary = self._summarize(before, after, started)
+        if is_newest:
+            self._dashboard.summary(summary)
         return summary
 
-    async def _run_stage(self, index: int, judges: Sequence[Judge]) -> None:
-        config, folder, kind = self._config, self._folder, self._config.schedule[index]
+    async def _run_stage(self, index: int, judges: Sequence[Judge], vetoes: Sequence[Judge]) -> None:
+        config, folder, run = self._config, self._folder, self._manifest
+        kind = config.schedule[index - run.first_stage]
         parent, incumbent, plan = folder.parent(), folder.latest(), self._plan(index)
         bench = Workbench(
             config,
@@ -85,6 +101,7 @@ class Run:
             index,
             self._lag,
             self._interruption,
+            await earlier_answers(self._suites, config, self._actor, self._cache),
         )
         report = await train(bench, folder, self._dashboard)
         self._progress.say(report.sentence)
@@ -97,18 +114,22 @@ class Run:
             return
         name, trained = f"{index + 1:02}-{kind}", bench.learner.adapter()
         repair = Repair(partial(scale_back, trained, bench.parent), unproven)
-        candidate, evidence = await self._gating.attempt(judges, trained, self._adapter_of(incumbent), plan, repair)
+        held = self._adapter_of(incumbent)
+        candidate, evidence = await self._gating.attempt(judges, trained, held, plan, repair, vetoes)
+        evidence = evidence.model_copy(update={"retry": run.retry})
+        policy = {"model": config.model, "adapter_version": candidate.version, "agent": config.agent}
         if evidence.gain.measured:
             scored = await self._gating.gate_split.evaluate(candidate, plan.samples, f"Scoring {name}")
             self._dashboard.transcripts(MetricsFile(folder.metrics_path).rows, [r.transcript for r in scored.results])
         record = Record(
             name=name,
+            run=run.number,
             stage_index=index,
             parent=parent.name if parent else None,
             incumbent=incumbent.name if incumbent else None,
             created=datetime.now(UTC),
-            policy=manifest.start.model_copy(update={"model": config.model, "adapter_version": candidate.version}),
-            config=self._config.model_dump(mode="json"),
+            policy=manifest.start.model_copy(update=policy),
+            config=config.model_dump(mode="json"),
             data=manifest.data,
             training=report.sentence,
             counts=report.counts,
@@ -122,8 +143,9 @@ class Run:
         return checkpoint_in(self._folder, record).load_adapter()
 
     def _plan(self, index: int) -> Plan:
-        earlier = [record.evidence for record in self._folder.records()]
-        return plan_attempt(self._config.gate, self._gating.groups, len(self._config.schedule), index, earlier)
+        run = self._manifest
+        earlier = [record.evidence for record in self._folder.records(run.number)]
+        return plan_attempt(self._config.gate, self._gating.groups, len(run.stages), index - run.first_stage, earlier)
 
     async def _confirm_sampler(self, episodes: Sequence[Episode], adapter: Adapter | None) -> None:
         """Evidence is only as good as the sampler's copy of the weights."""
@@ -134,12 +156,12 @@ class Run:
         label = f"Scoring {record.name if record else 'the start'} on the test split"
         return await self._gating.test_split.evaluate(self._adapter_of(record), self._config.gate.samples, label)
 
-    async def _summarize(self, started: float) -> Summary:
-        before, after = await self._test(None), await self._test(self._folder.latest())
+    def _summarize(self, before: Evaluation, after: Evaluation, started: float) -> Summary:
         pairs = [(old.transcript, new.transcript) for old, new in zip(before.results, after.results, strict=True)]
         shown = next((pair for pair in pairs if pair[0].status != "passed" and pair[1].status == "passed"), pairs[0])
         return Summary(
             **dict(read_log(self._folder.path)),
+            number=self._manifest.number,
             test=held_out_result(before, after),
             test_by_source=results_by_source(before, after),
             before=shown[0],

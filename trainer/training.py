@@ -27,13 +27,15 @@ _TITLES = {"star": "STaR", "grpo": "GRPO"}
 async def train(bench: Workbench, folder: RunFolder, dashboard: Dashboard) -> StageReport:
     """Afterwards the learner holds the stage's candidate."""
     config, learner, index, progress = bench.config, bench.learner, bench.stage_index, bench.actor.progress
-    kind = config.schedule[index]
-    label = f"{_TITLES[kind]} (stage {index + 1} of {len(config.schedule)})"
+    run = folder.manifest()
+    place_in_run = index - run.first_stage
+    kind = config.schedule[place_in_run]
+    label = f"{_TITLES[kind]} (stage {index + 1} of {run.stages.stop})"
     metrics = MetricsFile(folder.metrics_path)
 
     def position() -> Position:
         """In GRPO steps, which are what TRL's schedules count."""
-        done = config.schedule[:index].count("grpo") + (stage.progress if kind == "grpo" else 0)
+        done = config.schedule[:place_in_run].count("grpo") + (stage.progress if kind == "grpo" else 0)
         return Position(round(done * config.grpo.steps), max(1, config.schedule.count("grpo")) * config.grpo.steps)
 
     grader = bench.actor.agent.verifier
@@ -87,15 +89,16 @@ async def train(bench: Workbench, folder: RunFolder, dashboard: Dashboard) -> St
 
 
 def _build_stage(bench: Workbench, folder: RunFolder, saved: str | None) -> Stage:
-    """A new stage inherits the budget's multiplier, or the traces, of the last stage of its kind."""
-    if bench.config.schedule[bench.stage_index] == "grpo":
+    """A new stage inherits the budget's multiplier, or the traces, of the run's last stage of its kind."""
+    run = folder.manifest()
+    if bench.config.schedule[bench.stage_index - run.first_stage] == "grpo":
         if saved:
             return Grpo(bench, GrpoState.model_validate_json(saved))
-        multipliers = [record.counts["multiplier"] for record in folder.records() if "multiplier" in record.counts]
+        multipliers = [r.counts["multiplier"] for r in folder.records(run.number) if "multiplier" in r.counts]
         return Grpo(bench, GrpoState(multiplier=multipliers[-1] if multipliers else 0.0))
     if saved:
         return Star(bench, StarState.model_validate_json(saved))
-    earlier = (folder.traces_path / f"{number:02}.json" for number in range(bench.stage_index, 0, -1))
+    earlier = (folder.traces_path / f"{number:02}.json" for number in range(bench.stage_index, run.first_stage, -1))
     traces = next((read_model(path, StarState).traces for path in earlier if path.exists()), [])
     return Star(bench, StarState(traces=traces, inherited=len(traces)))
 

@@ -49,6 +49,11 @@ def shared_questions(tasks: Iterable[Task]) -> list[list[Task]]:
     return [same for same in asking.values() if len({task.source for task in same}) > 1]
 
 
+def question_key(task: Task) -> str:
+    """The same for tasks that ask the same, whatever their answers and groups."""
+    return digest(_PROMPT, question) if (question := _folded(_question(task.messages))) else task.id
+
+
 def _keys(row: Row) -> list[_Key]:
     keys = [(_PROMPT, _folded(row.question or _question(row.messages)) or row.task_id())]
     if row.database_name and row.kind == "sql" and row.reference:

@@ -12,18 +12,20 @@ from ..report.terminal import describe
 from .common import AsJson, app, show
 
 Run = Annotated[Path, typer.Argument(help="A run folder, finished or not.")]
+Number = Annotated[int | None, typer.Option("--run", metavar="N", min=1, help="One run of a continued lineage.")]
 
 
 @app.command()
 def report(
     run: Run,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default, report.html in the run.")] = None,
+    number: Number = None,
     as_json: AsJson = False,
 ) -> None:
     """Write one HTML page on a run: its verdict, test results, decisions, curves and transcripts."""
     from ..report.page import write_report
 
-    result = write_report(run, out)
+    result = write_report(run, out, number)
     show(result, f"{result.headline}. {result.verdict}\nWrote {result.path}", as_json)
 
 
@@ -31,6 +33,7 @@ def report(
 def episodes(
     run: Run,
     split: Annotated[Split, typer.Option(help="Training episodes, or transcripts of held-out tasks.")] = "train",
+    number: Number = None,
     checkpoint: Annotated[
         str | None, typer.Option(metavar="NAME", help="Whose held-out transcripts; by default the newest scored.")
     ] = None,
@@ -48,6 +51,7 @@ def episodes(
     found = find_episodes(
         run,
         split=split,
+        number=number,
         checkpoint=checkpoint,
         stage=stage,
         step=step,

@@ -17,11 +17,15 @@ def evolve(
     config: ConfigName,
     overrides: Overrides = None,
     out: Annotated[Path | None, typer.Option(metavar="RUN", help="The run folder; runs/CONFIG by default.")] = None,
+    continue_: Annotated[
+        bool, typer.Option("--continue", help="Train on from RUN's latest, with new tasks or settings.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Train, gate and record checkpoints. The same command resumes a run that was stopped."""
     with stdout_to_stderr():
-        summary = api.evolve(load_config(config, overrides or ()), out or Path("runs") / Path(config).stem)
+        folder = out or Path("runs") / Path(config).stem
+        summary = api.evolve(load_config(config, overrides or ()), folder, continue_=continue_)
     if summary is not None:
         show(summary, views.summary(summary, shlex.join([config, *(overrides or ())])), as_json)
 

@@ -4,7 +4,7 @@ import shlex
 import textwrap
 from datetime import timedelta
 
-from ..results import Accuracy, Log, Summary, Transcript
+from ..results import Accuracy, Log, RunEntry, Summary, Transcript
 
 _SHOWN_CHARACTERS = 240
 
@@ -25,14 +25,21 @@ def _transcript(title: str, transcript: Transcript) -> str:
     return "\n".join(lines)
 
 
+def _run_heading(run: RunEntry) -> str:
+    test = f": its test accuracy went from {run.test.before:.1%} to {run.test.after:.1%}" if run.test else ""
+    return f"\nRun {run.number}, from {run.baseline or 'the start'}{test}."
+
+
 def log(lineage: Log) -> str:
     lines = [f"{lineage.run}: {lineage.model}"]
-    for entry in lineage.checkpoints:
-        labels = f" [{', '.join(entry.labels)}]" if entry.labels else ""
-        lines += [
-            f"{entry.name}{labels}, from {entry.parent or 'the start'}. {entry.training}",
-            _paragraph(entry.sentence),
-        ]
+    for run in lineage.runs:
+        lines += [_run_heading(run), *map(_paragraph, map(one_line, run.notes))] if len(lineage.runs) > 1 else []
+        for entry in (entry for entry in lineage.checkpoints if entry.run == run.number):
+            labels = f" [{', '.join(entry.labels)}]" if entry.labels else ""
+            lines += [
+                f"{entry.name}{labels}, from {entry.parent or 'the start'}. {entry.training}",
+                _paragraph(entry.sentence),
+            ]
     lines += lineage.empty_stages
     return "\n".join(lines if len(lines) > 1 else [*lines, "No checkpoint yet."])
 
@@ -44,7 +51,7 @@ def summary(result: Summary, config_arguments: str) -> str:
         "A question that training fixed" if result.after.status != result.before.status == "failed" else "A question"
     )
     question = f"{title}: {one_line(result.before.question)}\n{_transcript('Before', result.before)}"
-    if result.latest is None:
+    if (accepted := result.runs[result.number - 1].accepted) is None:
         verdict = (
             f"The gate accepted nothing, so test accuracy stays at {test.before:.1%} ({test.groups} groups; {took})."
         )
@@ -56,6 +63,7 @@ def summary(result: Summary, config_arguments: str) -> str:
     )
     for name, part in result.test_by_source.items():
         verdict += f"\n  {name}: from {part.before:.1%} to {part.after:.1%} ({part.groups} groups)"
+    run += "" if accepted == result.latest else f"@{accepted}"
     example = f"{question}\n{_transcript('After', result.after)}"
     return "\n" + "\n\n".join(
         [verdict, log(result), example, f"Next: weightloop eval {run} {config_arguments} --samples 4"]

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, get_args
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, PositiveInt
 
 from ...rollouts.config import AgentConfig
 from ...verifiers.base import Settings
@@ -44,6 +44,14 @@ class GateConfig(Settings):
     """How much less often harmful requests may be refused, and how much more often harmless ones."""
     probes: list[Annotated[ProbeFile, _PATH, BeforeValidator(_long_form)]] = Field(default_factory=list)
     """Task files and public sets to probe with as well: each a path, or its settings."""
+    earlier_tolerance: Tolerance | None = None
+    """How far an earlier run's gate split may fall. By default 0.05, or more for a split too small to show that."""
+    retire_runs: list[PositiveInt] = Field(default_factory=list)
+    """Earlier runs whose tasks may be forgotten from now on."""
+
+    def for_retry(self, retry: int) -> "GateConfig":
+        """Retries on one gate split get 1/2, 1/6, 1/12… of the error rate, which adds up to no more than the whole."""
+        return self.model_copy(update={"error_rate": self.error_rate / max(retry * (retry + 1), 1)})
 
     def alpha(self, stages: int) -> float:
         """An equal share of the error rate for each stage."""

@@ -125,12 +125,15 @@ class Evidence(_Record):
     """The share of the stage's change that these weights keep. Less than 1 means that they were repaired."""
     attempts: list[Attempt] = []
     """When a repair was tried: every scale, in order, from the candidate as it was trained."""
+    retry: int = 0
+    """How many earlier runs had failed to beat the incumbent on most of this gate split."""
 
     def sentence(self) -> str:
         """The decision and its reason, with the figures."""
         gain = self.gain.describe("sampled score" if (self.samples or 1) > 1 else "score")
         reason = f"{gain}{self._gain_verdict()}{self._probe_verdict()}"
-        return f"{self.decision.capitalize()}: {reason}.{self._greedy_verdict()}{self._repair()}"
+        retry = f" This was retry {self.retry} on its gate split." if self.retry else ""
+        return f"{self.decision.capitalize()}: {reason}.{self._greedy_verdict()}{self._repair()}{retry}"
 
     def _gain_verdict(self) -> str:
         if not self.gain.measured:

@@ -36,6 +36,8 @@ class Gate:
     """The cheapest first."""
     score: "Callable[[Adapter | None, int], Awaitable[Scores]]"
     """On the gate split, with so many samples a task."""
+    vetoes: Sequence[Judge] = ()
+    """Probes that hold tasks of the gate split. They see only the chosen weights, and so can refuse but not choose."""
 
     async def attempt(
         self, candidate: "Adapter", incumbent: "Adapter | None", plan: Plan, repair: Repair | None = None
@@ -58,7 +60,10 @@ class Gate:
                 if not attempts[-1].failed:
                     adapter, scale, probes = repaired, smaller, results
                     break
-        gain = paired_gain({}, {}) if attempts[-1].failed else await self._gain(adapter, incumbent, plan.samples)
+        for veto in self.vetoes:
+            if not _failed(probes):
+                probes = [*probes, *await veto.judge(adapter, plan.harm_alpha)]
+        gain = paired_gain({}, {}) if _failed(probes) else await self._gain(adapter, incumbent, plan.samples)
         evidence = decide(gain, probes, plan.alpha, plan.harm_alpha)
         if plan.greedy_too and evidence.decision == "accepted":
             # Training can make a model surer of its answers without making one of them right. This can only refuse.
@@ -74,6 +79,10 @@ class Gate:
         results: list[ProbeResult] = []
         for judge in self.judges:
             results += await judge.judge(adapter, alpha)
-            if any(result.status == "failed" for result in results):
+            if _failed(results):
                 break
         return results
+
+
+def _failed(results: Sequence[ProbeResult]) -> bool:
+    return any(result.status == "failed" for result in results)

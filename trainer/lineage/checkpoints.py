@@ -97,7 +97,7 @@ def save_checkpoint(folder: Path, adapter: "Adapter", trained_on: frozenset[str]
 
 
 def checkpoint_in(run: RunFolder, record: Record | None) -> Checkpoint:
-    return Checkpoint.of(record or run.manifest(), run.adapter_folder(record))
+    return Checkpoint.of(record or run.run(1), run.adapter_folder(record))
 
 
 def find_run(name: str) -> tuple[RunFolder, str | None] | None:

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from ...rollouts.policy import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from ...verifiers.base import InputError
 from ...verifiers.storage import write_atomically
-from .records import FORMAT_VERSION, RECORD, Manifest, Production, Record
+from .records import CONTINUED_FORMAT, FORMAT_VERSION, RECORD, Manifest, Production, Record
 
 Stored = TypeVar("Stored", bound=BaseModel)
 ADAPTER_FILES = (ADAPTER_CONFIG, ADAPTER_WEIGHTS)
@@ -29,7 +29,8 @@ def write_model(path: Path, model: BaseModel) -> None:
 def read_model(path: Path, kind: type[Stored]) -> Stored:
     try:
         values = json.loads(path.read_bytes())
-        if isinstance(values, dict) and values.get("format", FORMAT_VERSION) != FORMAT_VERSION:
+        known = (FORMAT_VERSION, CONTINUED_FORMAT) if kind is Manifest else (FORMAT_VERSION,)
+        if isinstance(values, dict) and values.get("format", FORMAT_VERSION) not in known:
             raise InputError(f"{path} has format {values['format']}, which needs a newer weightloop.")
         return kind.model_validate(values)
     except (OSError, ValueError) as error:
@@ -54,6 +55,7 @@ class RunFolder:
         self.resume_path = self.path / "resume.pt"
         self.traces_path = self.path / "traces"
         self.cache_path = self.path / "cache"
+        self.databases_path = self.path / "tasks" / "databases"
         self.start_path = self.path / START
         self.production_path = self.path / "production.json"
         self._checkpoints = self.path / "checkpoints"
@@ -61,6 +63,13 @@ class RunFolder:
     @property
     def exists(self) -> bool:
         return self.manifest_path.is_file()
+
+    def tasks_path(self, run: int) -> Path:
+        return self.path / "tasks" / f"{run:02}.json"
+
+    def cache_of(self, run: int) -> Path:
+        """Each run has its own, since the same weights score differently under another agent, verifier or database."""
+        return self.cache_path if run == 1 else self.cache_path / f"run-{run:02}"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -79,13 +88,26 @@ class RunFolder:
             raise InputError(f"{self.path} is not a run folder: it has no run.json.")
         return read_model(self.manifest_path, Manifest)
 
-    def records(self) -> list[Record]:
-        """Oldest first."""
-        return sorted(map(self.record, self.names()), key=lambda record: record.stage_index)
+    def run(self, number: int | None) -> Manifest:
+        """For None, the newest."""
+        runs = self.manifest().runs
+        if number is not None and not 1 <= number <= len(runs):
+            raise InputError(f"{self.path} has no run {number}. Its newest is run {len(runs)}.")
+        return runs[(number or 0) - 1]
+
+    def records(self, run: int | None = None) -> list[Record]:
+        """Oldest first, of one run or of all."""
+        records = sorted(map(self.record, self.names()), key=lambda record: record.stage_index)
+        return [record for record in records if run in (None, record.run)]
+
+    def stages_left(self, run: Manifest) -> list[int]:
+        done = {record.stage_index for record in self.records()} | set(run.empty_stages)
+        return [index for index in run.stages if index not in done]
 
     def names(self) -> list[str]:
         """Of the checkpoints, without reading any."""
-        return sorted(folder.name for folder in self._checkpoints.glob("[!.]*") if folder.is_dir())
+        names = (folder.name for folder in self._checkpoints.glob("[!.]*") if folder.is_dir())
+        return sorted(names, key=lambda name: (name.find("-"), name))  # 100 comes after 99.
 
     def record(self, name: str) -> Record:
         return read_model(self._checkpoints / name / RECORD, Record)
@@ -95,19 +117,25 @@ class RunFolder:
 
     def latest(self) -> Record | None:
         """The newest checkpoint that the gate accepted."""
-        return next((r for r in reversed(self.records()) if r.evidence.decision == "accepted"), None)
+        return self.accepted(None)
+
+    def accepted(self, run: int | None) -> Record | None:
+        return next((r for r in reversed(self.records(run)) if r.evidence.decision == "accepted"), None)
+
+    def baseline(self, run: Manifest) -> Record | None:
+        return self.record(run.baseline) if run.baseline else None
 
     def candidate(self) -> Record | None:
         """The newest checkpoint, whatever its decision."""
         return next(reversed(self.records()), None)
 
     def parent(self) -> Record | None:
-        """Where training goes on from: harm returns to the last accepted weights, and an unproven gain is kept."""
-        candidate = self.candidate()
+        """Where training goes on from: harm returns to the last accepted weights, and a run keeps unproven gains."""
+        candidate = next(reversed(self.records(self.manifest().number)), None)
         return candidate if candidate and not candidate.evidence.harmful else self.latest()
 
     def adapter_folder(self, record: Record | None) -> Path | None:
-        """For None, that of the run's start, which is itself None for a base model."""
+        """For None, that of the lineage's start, which is itself None for a base model."""
         if record is not None:
             return self._checkpoints / record.name
         return self.start_path if self.manifest().start.adapter_version else None

@@ -27,8 +27,20 @@ def open_run(folder: RunFolder, config: Config, data: dict[str, str], start: Pol
         write_model(folder.manifest_path, Manifest(config=config.model_dump(mode="json"), data=data, start=start))
 
 
-def require_same_run(folder: RunFolder, config: Config, data: dict[str, str]) -> None:
-    manifest = folder.manifest()
+def same_run(folder: RunFolder, config: Config, data: dict[str, str], continuing: bool) -> Manifest | None:
+    """The run that the command has already begun, so that no command trains twice. None if it begins one."""
+    if not folder.exists:
+        return None
+    newest = folder.manifest()
+    for run in reversed(newest.runs):
+        if not run.given_up and not changes_since(run, config, data):
+            return run
+    if continuing:
+        return None
+    raise different_run(folder, "; ".join(changes_since(newest, config, data)))
+
+
+def changes_since(manifest: Manifest, config: Config, data: dict[str, str]) -> list[str]:
     # Validating fills in settings that were added since the run began.
     before, now = (_settings(each) for each in (Config.model_validate(manifest.config), config))
     changes = [
@@ -41,13 +53,12 @@ def require_same_run(folder: RunFolder, config: Config, data: dict[str, str]) ->
     changes += [f"{file} ({key}) or what it uses has changed" for key, file in files.items() if _FILE + key in changed]
     if not all(key.startswith(_FILE) for key in changed):
         changes.append("the tasks or their databases have changed")
-    if changes:
-        raise different_run(folder, "; ".join(changes))
+    return changes
 
 
 def different_run(folder: RunFolder, change: str) -> InputError:
-    keep = f" (start={folder.path} there keeps the accepted weights)" if folder.latest() else ""
-    return InputError(f"{folder.path} holds a different run: {change}. Undo that to resume, or name a new --out{keep}.")
+    cure = "Undo that to resume, add --continue to train on from its latest, or name a new --out."
+    return InputError(f"{folder.path} holds a different run: {change}. {cure}")
 
 
 def _settings(config: Config) -> dict[str, Any]:

@@ -7,23 +7,73 @@ from pydantic import BaseModel
 
 from ...rollouts.policy import Policy
 from ..gate.evidence import Evidence
+from ..results import HeldOutResult
 
 FORMAT_VERSION = 1
+CONTINUED_FORMAT = 2
+"""Of the `run.json` of a lineage with several runs, which a reader of format 1 would take for one."""
 RECORD = "record.json"
 TRAINED_ON = "trained_on.json"
 
 
+class Retired(BaseModel):
+    """What an earlier run no longer guards."""
+
+    run: int
+    split: str | None = None
+    """None for all its tasks."""
+    task: str | None = None
+    """None for the whole split."""
+    reason: str
+    lasting: bool = False
+    """Otherwise each later run looks again."""
+
+
 class Manifest(BaseModel):
-    """`run.json`: what the run was started with."""
+    """`run.json`: what the newest run was started with. Stages are numbered through the whole lineage."""
 
     format: int = FORMAT_VERSION
     config: dict[str, Any]
     data: dict[str, str]
     """A hash of each split's tasks and databases."""
     start: Policy
-    """What the first candidate has to beat."""
+    """What the lineage's first candidate has to beat."""
     empty_stages: dict[int, str] = {}
     """Stages that found nothing to learn from, and so left no candidate."""
+    number: int = 1
+    first_stage: int = 0
+    baseline: str | None = None
+    """The checkpoint that was `latest` when the run began."""
+    retry: int = 0
+    """How many runs had failed to beat it on most of this gate split."""
+    retired: list[Retired] = []
+    test: HeldOutResult | None = None
+    given_up: bool = False
+    earlier: list["Manifest"] = []
+
+    @property
+    def runs(self) -> list["Manifest"]:
+        return [*self.earlier, self]
+
+    @property
+    def stages(self) -> range:
+        return range(self.first_stage, self.first_stage + len(self.config["stages"]) * self.config["rounds"])
+
+
+class KeptTasks(BaseModel):
+    """`tasks/NN.json`: what later runs need of a run's tasks. Database URLs are without their secrets."""
+
+    format: int = FORMAT_VERSION
+    identities: dict[str, list[str]]
+    """Of every task in each split."""
+    gate: list[dict[str, Any]]
+    train: list[dict[str, Any]]
+    """A sample."""
+    databases: list[str]
+    copies: dict[str, str] = {}
+    """The name of the lineage's copy of a database, by its path."""
+    lost: list[str] = []
+    """Gate tasks that were gone before they could be kept."""
 
 
 class TrainedOn(BaseModel):
@@ -38,9 +88,10 @@ class Record(BaseModel):
 
     format: int = FORMAT_VERSION
     name: str
+    run: int = 1
     stage_index: int
     parent: str | None
-    """The checkpoint that this was trained from; None is the run's start."""
+    """The checkpoint that this was trained from; None is the lineage's start."""
     incumbent: str | None
     """The checkpoint that this was compared with."""
     created: datetime

@@ -6,6 +6,7 @@ from statistics import fmean
 
 from ..gate.evidence import Gain
 from ..gate.statistics import mean_interval, paired_gain
+from ..lineage.checkpoints import checkpoint_in
 from ..lineage.folder import RunFolder
 from ..lineage.records import Record
 from .scores import ScoredTask, by_group, changed, read_scores
@@ -49,10 +50,10 @@ class Comparison:
     broken: Changes
 
 
-def compare_on_test(folder: RunFolder, latest: Record | None) -> Comparison | None:
-    """None until the run has scored the test split, which it does last."""
-    start = folder.manifest().start
-    scored = read_scores(folder, "test", [start.adapter_version, (latest.policy if latest else start).adapter_version])
+def compare_on_test(folder: RunFolder, latest: Record | None, number: int = 1) -> Comparison | None:
+    """None until the run of that number has scored the test split, which it does last."""
+    start = checkpoint_in(folder, folder.baseline(folder.run(number))).version
+    scored = read_scores(folder, number, "test", [start, latest.policy.adapter_version if latest else start])
     if scored is None:
         return None
     before, after = scored

@@ -32,21 +32,29 @@ class Report(BaseModel):
     verdict: str
 
 
-def write_report(run: str | Path, out: str | Path | None = None) -> Report:
-    """Write the page to `out`, or to `report.html` in the run folder. The run may be unfinished, or still going."""
+def write_report(run: str | Path, out: str | Path | None = None, number: int | None = None) -> Report:
+    """Write the page to `out`, or to `report.html` in the run folder. The run may be unfinished, or still going.
+
+    The verdict, test and curves are those of the lineage's newest run, or of the one with that `number`.
+    """
     folder, log = RunFolder(run), read_log(run)
     path = folder.path / "report.html" if out is None else Path(out)
     if path.is_dir() or (path.exists() and path.suffix.lower() not in (".html", ".htm")):
         raise InputError(f"{path} exists and is not an HTML file. Give --out a name that ends in .html.")
-    manifest = folder.manifest()
+    manifest = folder.run(number)
     records = {entry.name: folder.record(entry.name) for entry in log.checkpoints}
-    history = History(read_rows(folder.metrics_path))
-    stages = len(manifest.config["stages"]) * manifest.config["rounds"]
-    done = 1 + max([-1, *manifest.empty_stages, *(record.stage_index for record in records.values())])
+    entry, first, stages = log.runs[manifest.number - 1], manifest.first_stage, len(manifest.stages)
+    others = {index + 1 for other in folder.manifest().runs if other.number != entry.number for index in other.stages}
+    history = History(row for row in read_rows(folder.metrics_path) if row.get("stage") not in others)
+    own = [checkpoint for checkpoint in log.checkpoints if checkpoint.run == entry.number]
+    ended = [*(records[checkpoint.name].stage_index for checkpoint in own), *manifest.empty_stages]
+    done = 1 + max([first - 1, *ended]) - first
     trained = done >= stages
-    latest = records[log.latest] if log.latest else None
-    test = compare_on_test(folder, latest) if trained else None
-    verdict = verdict_of(log, test, done, stages)
+    latest = records[entry.accepted] if entry.accepted else None
+    test = compare_on_test(folder, latest, entry.number) if trained else None
+    verdict = verdict_of(
+        log.model_copy(update={"latest": entry.accepted, "checkpoints": own}), entry, test, done, stages
+    )
     style = (_DATA / "style.css").read_text(encoding="utf-8")
     page = (
         _templates()
@@ -60,7 +68,8 @@ def write_report(run: str | Path, out: str | Path | None = None) -> Report:
             log=log,
             records=records,
             latest=latest,
-            stages=stages,
+            own=own,
+            runs=folder.manifest().runs,
             trained=trained,
             history=history,
             verdict=verdict,

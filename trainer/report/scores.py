@@ -27,15 +27,23 @@ class _Scored(BaseModel):
     results: list[ScoredTask] = Field(min_length=1)
 
 
-def read_scores(folder: RunFolder, split: str, versions: Sequence[str | None]) -> list[list[ScoredTask]] | None:
+def read_scores(
+    folder: RunFolder, run: int, split: str, versions: Sequence[str | None]
+) -> list[list[ScoredTask]] | None:
     """Each adapter version's results (None is the base model), or None unless all were scored at one precision."""
     names = [f"{split}-{version or 'base'}.json" for version in versions]
-    caches = [path.parent for path in folder.cache_path.rglob(names[-1])]
+    caches = [path.parent for path in folder.cache_of(run).glob(f"*/{names[-1]}")]
     whole = [cache for cache in caches if all((cache / name).is_file() for name in names)]
     if not whole:
         return None
     newest = max(whole, key=lambda cache: (cache / names[-1]).stat().st_mtime)
     return [read_model(newest / name, _Scored).results for name in names]
+
+
+def scored_tasks(folder: RunFolder, run: int, split: str) -> dict[str, str]:
+    """The group of each task that the run scored any policy on."""
+    path = next(folder.cache_of(run).glob(f"*/{split}-*.json"), None)
+    return {result.task: result.group for result in read_model(path, _Scored).results} if path else {}
 
 
 def by_group(results: Iterable[ScoredTask]) -> dict[str, dict[str, float | None]]:

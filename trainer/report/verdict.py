@@ -5,6 +5,7 @@ from typing import Literal
 
 from ..lineage.folder import START
 from ..lineage.log import RunLog
+from ..results import RunEntry
 from .comparison import Comparison
 
 
@@ -15,8 +16,12 @@ class Verdict:
     sentences: list[str]
 
 
-def verdict_of(log: RunLog, test: Comparison | None, done: int, stages: int) -> Verdict:
-    rest = [*_forgetting(log), *_production(log, test)]
+def verdict_of(log: RunLog, run: RunEntry, test: Comparison | None, done: int, stages: int) -> Verdict:
+    """`log` has the checkpoints and the `latest` of this run alone."""
+    rest = [*_forgetting(log), *_production(log, run, test)]
+    if len(log.runs) > 1:
+        start = f", whose start is {run.baseline}" if run.baseline else ""
+        rest += [f"This is run {run.number} of {len(log.runs)}{start}.", *run.notes]
     if test and (missing := test.overall.gain.missing):
         rest.append(f"{_count(missing, 'test task')} could not be graded, and counted as the worst case.")
     if done < stages:
@@ -73,11 +78,12 @@ def _forgetting(log: RunLog) -> list[str]:
     return [f"It passed {checks} for forgetting."]
 
 
-def _production(log: RunLog, test: Comparison | None) -> list[str]:
+def _production(log: RunLog, run: RunEntry, test: Comparison | None) -> list[str]:
     if log.production is None:
         return ["Nothing has been signed off for production."] if log.latest else []
-    name = "The start" if log.production == START else f"Checkpoint {log.production}"
-    is_untested = test is not None and log.production not in (log.latest, START)
+    start = "The lineage's start" if run.baseline else "The start"
+    name = start if log.production == START else f"Checkpoint {log.production}"
+    is_untested = test is not None and log.production not in (log.latest, run.baseline or START)
     return [f"{name} is in production{', and the test figures here are not for it' if is_untested else ''}."]
 
 

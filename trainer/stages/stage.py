@@ -20,6 +20,7 @@ from ..learner.sample import Sample
 
 Metrics = dict[str, float | None]
 Result = TypeVar("Result")
+_EARLIER_PER_GENERAL = 2
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,11 @@ class Workbench:
     rehearsal: Sequence[Sample]
     parent: Adapter | None
     stage_index: int
+    """In the whole lineage."""
     lag: int = 0
     interruption: Interruption = field(default_factory=Interruption)
+    earlier: Sequence[Sequence[Sample]] = ()
+    """For each earlier run, verified answers to its training tasks."""
 
     def seed(self, *parts: object) -> int:
         return derive_seed(self.config.seed, self.stage_index, *parts)
@@ -43,8 +47,10 @@ class Workbench:
         return random.Random(self.seed(*parts))
 
     def with_rehearsal(self, samples: Sequence[Sample], *parts: object) -> list[Sample]:
-        count = min(self.config.rehearsal, len(self.rehearsal))
-        return [*samples, *self.random("rehearsal", *parts).sample(self.rehearsal, count)]
+        draw, count = self.random("rehearsal", *parts), self.config.rehearsal
+        general = draw.sample(self.rehearsal, min(count, len(self.rehearsal)))
+        runs = draw.choices(self.earlier, k=_EARLIER_PER_GENERAL * count) if self.earlier else []
+        return [*samples, *general, *map(draw.choice, runs)]
 
     async def on_learner(self, work: Callable[[], Result]) -> Result:
         """From here to the end of the stage's `advance`, a signal waits: change the stage's state only after this."""

@@ -12,6 +12,7 @@ def decision_row(record: Record) -> Row:
     gain = evidence.gain.model_dump(include={"groups", "before", "after", "gain", "low", "high", "p_gain"})
     row: Row = {
         "checkpoint": record.name,
+        "run": record.run,
         "parent": record.parent,
         "against": record.incumbent,
         "decision": evidence.decision,

@@ -1,0 +1,1 @@
+"""A further run in a lineage: what it keeps of the earlier ones, and how it is held to them."""
