@@ -33,13 +33,13 @@ def _signal_at(place, count, number):
     setattr(owner, name, wrapper)
 
 
-def doomed_run(job, folder, overrides, trap=None, file_limit=None):
+def doomed_run(job, folder, overrides, trap=None, file_limit=None, continue_=False):
     if trap:
         _signal_at(*trap)
     if file_limit:
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
     try:
-        evolve(load_config(job, overrides), folder, progress=False)
+        evolve(load_config(job, overrides), folder, continue_=continue_, progress=False)
     except Stopped as stop:
         sys.exit(128 + stop.signal)
     except OSError as error:

@@ -4,6 +4,7 @@ import errno
 import json
 import multiprocessing
 import random
+import shutil
 import signal
 import sys
 import time
@@ -11,6 +12,7 @@ from contextlib import closing
 
 import pytest
 from doomed_run import doomed_run
+from months import rows_of, write_rows
 
 from weightloop.trainer import evolve, load_config, read_log
 from weightloop.trainer.lineage.checkpoints import find_checkpoint
@@ -76,6 +78,21 @@ def test_twenty_sigkills_change_nothing(toy_job, unbroken, launch, tmp_path):
     assert exit_code(launch(toy_job, tmp_path, [])) == 0
     assert outcome(tmp_path) == unbroken
     assert not (tmp_path / "resume.pt").exists()
+
+
+def test_a_continued_run_is_the_same_after_kills_between_its_writes(toy_job, toy_run, launch, tmp_path):
+    tasks = write_rows(tmp_path / "next.jsonl", rows_of(["gold"], 120))
+    settings = [f"tasks.path={tasks}", "agent.system=Hue", "star.tasks=8", "grpo.steps=2", "gate.samples=1"]
+    whole, killed = (shutil.copytree(toy_run.run, tmp_path / name) for name in ("whole", "killed"))
+    assert exit_code(launch(toy_job, whole, settings, continue_=True)) == 0
+    # The first two writes are those that begin the run.
+    for count in (1, 2, 3, 2, 3, 4, 4, 5):
+        trap = ("saving", count, signal.SIGKILL)
+        assert exit_code(launch(toy_job, killed, settings, trap, continue_=True)) == -signal.SIGKILL, count
+    assert exit_code(launch(toy_job, killed, settings, continue_=True)) == 0
+    assert outcome(killed) == outcome(whole)
+    assert read_log(killed).runs == read_log(whole).runs
+    assert [entry.run for entry in read_log(killed).checkpoints][:3] == [1, 1, 2]
 
 
 def test_sigterm_saves_and_loses_no_update(toy_job, unbroken, launch, tmp_path):

@@ -228,7 +228,7 @@ def test_a_changed_adapter_is_noticed(copied_run):
 
 def test_a_newer_format_is_refused(copied_run):
     manifest = copied_run / "run.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 3}))
     with pytest.raises(InputError, match="needs a newer weightloop"):
         read_log(copied_run)
 
