@@ -82,9 +82,9 @@ class Check(BaseModel):
         if self.overlap:
             lines.append(f"{len(self.overlap):,} held-out tasks repeat another split's. Give each pair one `group`.")
         if self.unusable:
-            lines.append(f"{len(self.unusable):,} tasks cannot be graded and are left out; `check` lists them.")
+            lines.append(f"{len(self.unusable):,} tasks are left out, such as {self.unusable[0].rstrip('.')}.")
         if self.not_held_out:
-            lines.append(f"{self.not_held_out:,} tasks are not held out, since `start` was trained on them.")
+            lines.append(f"{self.not_held_out:,} tasks are not held out, since an earlier checkpoint learnt from them.")
         if self.too_long:
             lines.append(f"{self.too_long:,} prompts fill the model's context, and their episodes will fail.")
         return "\n".join(lines)

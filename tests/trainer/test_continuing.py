@@ -11,13 +11,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from months import QUICK, files_of, month, rows_of, write_rows
 from serving_support import client_of, user, whole
+from transformers import AutoTokenizer
 from vllm_support import in_a_loop
+from wandb_reading import read_sessions
 
 from weightloop.rollouts.agent import Agent
 from weightloop.trainer import Config, InputError, read_log
 from weightloop.trainer.cli import views
+from weightloop.trainer.cli.common import app
 from weightloop.trainer.continuing.kept_tasks import kept_of
 from weightloop.trainer.data import Past, divide
+from weightloop.trainer.gate.task_probe import TaskProbe
 from weightloop.trainer.learner.learner import Learner
 from weightloop.trainer.lineage.checkpoints import find_checkpoint
 from weightloop.trainer.lineage.folder import RunFolder
@@ -124,6 +128,18 @@ def test_a_finished_command_does_nothing_more(run, next_month):
     assert files_of(run) == files
 
 
+def test_the_command_continues_into_the_same_wandb_run(toy_job, run, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    for number, colour in enumerate(("gold", "pink"), 2):
+        tasks = write_rows(tmp_path / "t.jsonl", rows_of([colour]))
+        overrides = [*QUICK, "gate.samples=1", "rehearsal=0", "wandb.project=tests", f"tasks.path={tasks}"]
+        app(["evolve", str(toy_job), *overrides, "--out", str(run), "--continue", "--json"], standalone_mode=False)
+        assert json.loads(capsys.readouterr().out)["number"] == number
+    second, third = read_sessions(run)
+    assert second.run.run_id == third.run.run_id
+    assert (second.summary["test/run"], third.summary["test/run"]) == (2, 3)
+
+
 @pytest.mark.parametrize(
     ("override", "cure"),
     [("lora.rank=4", "set lora.rank=8"), ("revision=abc", "Remove `revision`"), ("gate.retire_runs=[2]", "earlier")],
@@ -170,8 +186,6 @@ def test_a_probe_is_against_its_own_runs_checkpoint_and_agent(run, next_month, m
 
 
 def test_nothing_held_out_is_trained_on_or_rehearsed(toy_job, run, next_month, monkeypatch):
-    from transformers import AutoTokenizer
-
     held_out = {e.question for split in ("gate", "test") for e in find_episodes(run, split=split)}
     tokenizer, texts, step = AutoTokenizer.from_pretrained(toy_job.with_name("model")), [], Learner.step
 
@@ -206,8 +220,6 @@ def test_a_question_keeps_its_split_however_groups_answers_and_shares_change(mon
 
 
 def test_a_grown_file_cannot_hide_a_loss_on_its_older_part(next_month, monkeypatch):
-    from weightloop.trainer.gate.task_probe import TaskProbe
-
     judged, judge = [], TaskProbe.judge
 
     async def failing(self, adapter, alpha):

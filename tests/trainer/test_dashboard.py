@@ -119,7 +119,7 @@ def run(tmp_path_factory):
         test = HeldOutResult(before=0.25, after=0.75, gain=0.5, interval=(0.4, 0.6), groups=50)
         shown = transcript("a private question")
         log = {"run": str(path), "model": "tiny", "latest": "01-grpo", "checkpoints": [], "empty_stages": []}
-        dashboard.summary(Summary(**log, test=test, before=shown, after=shown, seconds=1))
+        dashboard.summary(Summary(**log, runs=[], number=2, test=test, before=shown, after=shown, seconds=1))
     return path
 
 
@@ -204,7 +204,7 @@ def test_transcripts_are_sent_only_when_asked_for_and_stay_text(run):
 def test_the_summary_has_the_test_splits_figures(run):
     summary = read_sessions(run)[-1].summary
     assert [summary[f"test/{key}"] for key in ("before", "after", "low", "high")] == [0.25, 0.75, 0.4, 0.6]
-    assert summary["latest"] == "01-grpo"
+    assert (summary["latest"], summary["test/run"]) == ("01-grpo", 2)
 
 
 def test_nothing_else_is_captured_or_stored(run, environment):

@@ -27,5 +27,9 @@ def test_a_run_learns_from_a_servers_results_and_stores_no_password(cluster, toy
     summary = evolve(load_config(tmp_path / "job.yaml"), tmp_path / "run", progress=False)
 
     assert summary.test.after > summary.test.before + 0.3
+    following = load_config(tmp_path / "job.yaml", ["agent.system=Colour", "stages=[star]", "gate.samples=1"])
+    continued = evolve(following, tmp_path / "run", continue_=True, progress=False)
+    probes = {probe.name: probe for probe in continued.checkpoints[-1].evidence.probes}
+    assert probes["run 1 tasks"].base > 0.5
     stored = [path for path in (tmp_path / "run").rglob("*") if path.is_file()]
     assert [path for path in stored if PASSWORD.encode() in path.read_bytes()] == []

@@ -58,7 +58,7 @@ class Dashboard:
             self._send("transcripts", step=step, transcripts=[transcript.model_dump() for transcript in chosen])
 
     def summary(self, summary: Summary) -> None:
-        self._send("summary", test=summary.test.model_dump(), latest=summary.latest)
+        self._send("summary", test=summary.test.model_dump() | {"run": summary.number}, latest=summary.latest)
 
     def _send(self, method: str, **arguments: object) -> None:
         if self._relay:
