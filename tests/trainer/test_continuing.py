@@ -1,9 +1,11 @@
 """Further runs in one lineage."""
 
 import json
+import math
 import shutil
 import sqlite3
 from contextlib import closing
+from datetime import date
 from pathlib import Path
 
 import pytest
@@ -19,12 +21,13 @@ from weightloop.rollouts.agent import Agent
 from weightloop.trainer import Config, InputError, read_log
 from weightloop.trainer.cli import views
 from weightloop.trainer.cli.common import app
-from weightloop.trainer.continuing.kept_tasks import kept_of
+from weightloop.trainer.continuing.kept_tasks import keep, kept_of
 from weightloop.trainer.data import Past, divide
 from weightloop.trainer.gate.task_probe import TaskProbe
 from weightloop.trainer.learner.learner import Learner
 from weightloop.trainer.lineage.checkpoints import find_checkpoint
-from weightloop.trainer.lineage.folder import RunFolder
+from weightloop.trainer.lineage.folder import RunFolder, read_model
+from weightloop.trainer.lineage.records import KeptTasks
 from weightloop.trainer.lineage.sign_off import promote, rollback
 from weightloop.trainer.release.serving import open_server
 from weightloop.trainer.release.settings import only_database
@@ -275,6 +278,14 @@ def test_a_changed_database_is_scored_again_and_a_lost_one_is_kept(toy_job, tmp_
     shutil.rmtree(run / "tasks" / "databases")
     with pytest.raises(InputError, match=r"gate.retire_runs=\[1\]"):
         probed(2)
+
+
+def test_any_row_can_be_kept(tmp_path):
+    row = {"image": b"\xff", "day": date(2020, 1, 2), "odd": "\ud800", "limit": math.inf}
+    task = Task("a", "a", user("?"), "1", {"limit": math.inf}, row=row)
+    keep(folder := RunFolder(tmp_path), 1, kept_of({"train": [], "gate": [task], "test": []}))
+    (stored,) = read_model(folder.tasks_path(1), KeptTasks).gate
+    assert (Task(**stored), stored["row"]["day"]) == (task, "2020-01-02")
 
 
 def test_kept_tasks_hold_no_password():

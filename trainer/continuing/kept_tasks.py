@@ -12,6 +12,7 @@ from ...verifiers.base import InputError, digest
 from ...verifiers.databases.address import is_url, without_secrets
 from ...verifiers.databases.sqlite import connect_read_only
 from ...verifiers.files import load_tasks
+from ...verifiers.layouts.row import plain_values
 from ...verifiers.splits import split_tasks
 from ...verifiers.storage import write_atomically
 from ...verifiers.task import Task
@@ -78,7 +79,7 @@ def _stored(task: Task) -> dict[str, Any]:
         }
         return {key: without_secrets(value.strip()) if key in named else value for key, value in values.items()}
 
-    return vars(task) | {"columns": public(task.columns), "row": public(task.row)}
+    return vars(task) | {"columns": public(task.columns), "row": public(plain_values(dict(task.row)))}
 
 
 def _recovered(folder: RunFolder, run: Manifest, current: Iterable[Task]) -> KeptTasks:

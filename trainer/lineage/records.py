@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from ...rollouts.policy import Policy
 from ..gate.evidence import Evidence
@@ -62,6 +62,8 @@ class Manifest(BaseModel):
 
 class KeptTasks(BaseModel):
     """`tasks/NN.json`: what later runs need of a run's tasks. Database URLs are without their secrets."""
+
+    model_config = ConfigDict(ser_json_inf_nan="constants")
 
     format: int = FORMAT_VERSION
     identities: dict[str, list[str]]

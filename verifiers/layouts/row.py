@@ -30,7 +30,7 @@ class Row:
         self.record = record
         self.format = file_format
         self.keys = _folded(tuple(record))
-        self.columns = _plain(record) if file_format == "arrow" else dict(record)
+        self.columns = plain_values(record) if file_format == "arrow" else dict(record)
         """Those that nobody took, and those that a layout added."""
         self.messages: list[Message] = []
         self.reference = ""
@@ -133,12 +133,12 @@ def _folded(keys: tuple[str, ...]) -> Mapping[str, str]:
     return {key.strip().casefold(): key for key in keys}
 
 
-def _plain(value: Any) -> Any:
+def plain_values(value: Any) -> Any:
     """As JSON would hold it: Arrow also has dates, decimals and bytes."""
     if isinstance(value, dict):
-        return {key: part if type(part) in _SCALARS else _plain(part) for key, part in value.items()}
+        return {key: part if type(part) in _SCALARS else plain_values(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
-        return [part if type(part) in _SCALARS else _plain(part) for part in value]
+        return [part if type(part) in _SCALARS else plain_values(part) for part in value]
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     if isinstance(value, datetime):  # pandas stores a date as its midnight.
