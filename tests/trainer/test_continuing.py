@@ -30,7 +30,7 @@ from weightloop.trainer.lineage.folder import RunFolder, read_model
 from weightloop.trainer.lineage.records import KeptTasks
 from weightloop.trainer.lineage.sign_off import promote, rollback
 from weightloop.trainer.release.serving import open_server
-from weightloop.trainer.release.settings import only_database
+from weightloop.trainer.release.settings import database_columns
 from weightloop.trainer.report.browsing import find_episodes
 from weightloop.trainer.report.page import write_report
 from weightloop.verifiers.task import Task
@@ -266,7 +266,7 @@ def test_a_changed_database_is_scored_again_and_a_lost_one_is_kept(toy_job, tmp_
     graded = ("verifier.kind=sql", "verifier.expects=result", "star.hint=null", "star.samples=8", "star.tasks=99")
     assert month(toy_job, run, tasks, *graded, continue_=False).test.after == 1
     write_rows(tasks, rows_of(["pink"]))
-    assert only_database(find_checkpoint(str(run))) == str(old / "labels.sqlite")
+    assert database_columns(find_checkpoint(str(run)), {"database"}) == {"database": str(old / "labels.sqlite")}
 
     change("UPDATE label SET digit = 7 WHERE digit = 1")
     change("DELETE FROM label WHERE name LIKE 'x%'")

@@ -29,12 +29,10 @@ _DATABASE_BYTES = 64_000_000
 
 def kept_of(splits: Mapping[str, Sequence[Task]]) -> KeptTasks:
     rehearsed = heapq.nsmallest(_REHEARSED_TASKS, splits["train"], key=lambda task: digest("rehearse", task.id))
-    databases = {task.columns.get("database") for tasks in splits.values() for task in tasks}
     return KeptTasks(
         identities={name: sorted(set().union(*map(identities, tasks))) for name, tasks in splits.items()},
         gate=list(map(_stored, splits["gate"])),
         train=list(map(_stored, rehearsed)),
-        databases=sorted({without_secrets(database) for database in databases if database}),
     )
 
 

@@ -71,7 +71,6 @@ class KeptTasks(BaseModel):
     gate: list[dict[str, Any]]
     train: list[dict[str, Any]]
     """A sample."""
-    databases: list[str]
     copies: dict[str, str] = {}
     """The name of the lineage's copy of a database, by its path."""
     lost: list[str] = []

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,13 @@ from pydantic import ValidationError
 from ...rollouts.config import AgentConfig
 from ...verifiers.base import InputError
 from ...verifiers.files import load_tasks
+from ...verifiers.task import Task
 from ...verifiers.tasks_config import TasksConfig
 from ..config import Config
 from ..config_file import load_config, map_paths
 from ..lineage.checkpoints import Checkpoint
-from ..lineage.records import ExportRecord, Manifest, Record
+from ..lineage.folder import RunFolder, read_model
+from ..lineage.records import ExportRecord, KeptTasks, Manifest, Record
 
 _SECTIONS = ("model", "agent", "sandbox", "hardware")
 _PRESET = "quickstart"
@@ -76,7 +79,7 @@ def database_columns(checkpoint: Checkpoint, needs: Set[str]) -> dict[str, Any]:
     if (settings := stored_with(checkpoint).tasks) is None:
         raise InputError(f"{need}, and an export holds none. {cure}")
     try:
-        tasks = load_tasks(TasksConfig.model_validate(settings))
+        tasks = _own_tasks(checkpoint, TasksConfig.model_validate(settings))
     except (InputError, ValidationError) as error:
         raise InputError(f"{need}, and the run's tasks cannot be read. {cure}\n{error}") from None
     columns = {}
@@ -88,3 +91,18 @@ def database_columns(checkpoint: Checkpoint, needs: Set[str]) -> dict[str, Any]:
     if len(databases := {database for task in tasks if (database := task.columns.get("database"))}) != 1:
         raise InputError(f"{need}, and the run's tasks have {len(databases)}. {cure}")
     return columns | {"database": databases.pop()}
+
+
+def _own_tasks(checkpoint: Checkpoint, settings: TasksConfig) -> list[Task]:
+    """Its file may be a later run's by now, or gone. What is still there comes first, as it has the passwords."""
+    if not (isinstance(checkpoint.record, Record) and checkpoint.folder):
+        return load_tasks(settings)
+    path = RunFolder(checkpoint.folder.absolute().parent.parent).tasks_path(checkpoint.record.run)
+    if not path.is_file():
+        return load_tasks(settings)
+    kept = read_model(path, KeptTasks)
+    tasks = {values["id"]: Task(**values) for values in (*kept.gate, *kept.train)}
+    own = set[str]().union(*kept.identities.values())
+    with suppress(InputError):
+        tasks |= {task.id: task for task in load_tasks(settings) if task.id in own}
+    return list(tasks.values())

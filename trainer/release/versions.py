@@ -17,6 +17,7 @@ from ...rollouts.tools.toolbox import Toolbox, open_toolbox
 from ...verifiers.base import InputError, digest
 from ..config import Config
 from ..lineage.checkpoints import Checkpoint
+from ..lineage.records import Record
 from .settings import database_columns, settings_of, stored_with
 
 if TYPE_CHECKING:
@@ -34,7 +35,8 @@ class Preparation:
     def __call__(self, checkpoint: Checkpoint) -> tuple[Config, dict[str, Any], "Adapter | None"]:
         config, columns = settings_of(checkpoint, self.overrides), dict(self.columns)
         if "database" not in columns and (needs := database_needs(config.agent) - set(columns)):
-            if (key := digest(stored_with(checkpoint).tasks, sorted(needs))) not in self._found:
+            run = checkpoint.record.run if isinstance(checkpoint.record, Record) else 1
+            if (key := digest(stored_with(checkpoint).tasks, run, sorted(needs))) not in self._found:
                 self._found[key] = database_columns(checkpoint, needs)
             columns |= self._found[key]
         unfilled = sorted(filter(str.isidentifier, unfilled_columns(config.agent, columns)))
