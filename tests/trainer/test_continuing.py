@@ -248,6 +248,11 @@ def test_corrected_answers_and_whole_runs_are_retired_on_the_record(run, next_mo
     assert all(entry in RunFolder(run).manifest().retired for entry in lasting)
 
 
+def test_a_changed_verifier_scores_the_incumbent_again(next_month):
+    summary = next_month(FIRST, *QUICK, "verifier.kind=text", "verifier.match=exact", "rehearsal=0")
+    assert (summary.runs[0].test.after, summary.test.before) == (1, 0)
+
+
 def test_a_changed_database_is_scored_again_and_a_lost_one_is_kept(toy_job, tmp_path):
     def change(script, rows=()):
         with closing(sqlite3.connect(old / "labels.sqlite")) as connection, connection:
