@@ -9,6 +9,7 @@ from ..rollouts.agent import Agent
 from ..rollouts.tools.toolbox import open_toolbox
 from ..verifiers.base import InputError, derive_seed
 from ..verifiers.overlap import overlaps
+from ..verifiers.sandbox.exposure import require_unreadable
 from .config import Config
 from .config_file import without_passwords
 from .data import load_data
@@ -71,6 +72,7 @@ async def _evolve(
     config: Config, folder: RunFolder, continuing: bool, ranks: Ranks, progress: Progress, interruption: Interruption
 ) -> Summary:
     started = time.monotonic()
+    require_unreadable(folder.path.resolve(), config.sandbox, "run folder")
     async with AsyncExitStack() as stack:
         job = await prepare(stack, config, folder, continuing)
         config, data, toolbox = job.config, job.data, job.toolbox

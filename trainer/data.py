@@ -12,6 +12,7 @@ from ..verifiers.base import InputError, digest
 from ..verifiers.files import load_tasks
 from ..verifiers.grader import Grader
 from ..verifiers.groups import question_key
+from ..verifiers.sandbox.exposure import require_hidden
 from ..verifiers.splits import fingerprint, split_tasks
 from ..verifiers.task import Task
 from .config import Config
@@ -85,6 +86,9 @@ async def load_data(config: Config, grader: Grader, trained_on: frozenset[str] =
 async def usable_tasks(config: Config, grader: Grader) -> tuple[list[Task], list[str]]:
     """Also where each of the others is, and why it is left out."""
     tasks = load_tasks(config.tasks, config.verifier.kind if config.verifier else None)
+    if "python" in config.agent.tools:
+        for task in tasks:
+            require_hidden(task, config.sandbox)
     grader.admit(tasks)
     tasks = [_with_kind(task, grader) for task in tasks]
     objections = list(zip(tasks, await objections_to(tasks, grader), strict=True))

@@ -14,12 +14,16 @@ def file_of(task: Task) -> Path | None:
 
 def require_hidden(task: Task, config: SandboxConfig) -> None:
     if config.readable and (file := file_of(task)):
-        for path in config.readable:
-            if (readable := _resolved(path)) and file.is_relative_to(readable):
-                raise InputError(
-                    f"an answer could read {file}, since `sandbox.readable` names {path}; "
-                    "move the task file, or name a narrower folder"
-                )
+        require_unreadable(file, config, "task file")
+
+
+def require_unreadable(place: Path, config: SandboxConfig, what: str) -> None:
+    for path in config.readable:
+        if (readable := _resolved(path)) and place.is_relative_to(readable):
+            raise InputError(
+                f"an answer could read {place}, since `sandbox.readable` names {path}; "
+                f"move the {what}, or name a narrower folder"
+            )
 
 
 @functools.lru_cache(1024)
