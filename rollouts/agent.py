@@ -10,10 +10,12 @@ from ..verifiers.task import Message, Task, Verdict
 from ..verifiers.text import after_thinking
 from .chat import ChatFormat
 from .config import AgentConfig
+from .constraints.calls import constrainable_protocol, require_known
+from .constraints.rules import rules_for
+from .constraints.turns import turn_sampler
 from .engine import Engine, Generate, Request
 from .episode import Ending, Episode, Step, version_of
 from .prompts import opening_messages
-from .protocols import choose_protocol
 from .tools.environment import Started
 from .tools.tool import Tool, run_call
 from .tools.toolbox import OpenToolbox, Toolbox
@@ -44,7 +46,7 @@ class _Outcome:
 
     @classmethod
     def at(cls, limit: Limit) -> "_Outcome":
-        return cls(limit.ending, verdict=Verdict(0.0, limit.reason))
+        return cls(limit.ending, verdict=Verdict(limit.score, limit.reason))
 
 
 class Agent:
@@ -62,13 +64,17 @@ class Agent:
         self.verifier = verifier
         self._tools = {tool.name: tool for tool in toolbox}
         self._environment = toolbox.environment if isinstance(toolbox, OpenToolbox) else None
-        self._protocol = choose_protocol(chat, list(self._tools.values()))
+        self._protocol = constrainable_protocol(chat, toolbox, config.constraints)
+        require_known(config.constraints, toolbox)
+        self.rules = rules_for(config.constraints, chat, self._protocol, toolbox)
         self._openings: OrderedDict[tuple[str, str | None], _Opening] = OrderedDict()
 
     def prompt_tokens(self, task: Task, hint: str | None = None) -> list[int]:
         """An episode's own `task` carries its environment's first observation."""
         if self._environment:
             self._environment.require_fit(task)
+        if self.rules:
+            self.rules.grammar(task)  # So that one that cannot be made fails before anything is sampled.
         return list(self._opening(task, hint).tokens)
 
     async def run(
@@ -80,7 +86,9 @@ class Agent:
             started, outcome = await self._start(task)
             opening = self._opening(started.task, hint)
             whole = Request(opening.tokens, self.config.max_tokens, adapter, seed, temperature, self.chat.stop_ids)
-            sampler = TurnSampler(self.config, self.chat, self._protocol, self.engine.context_length, whole)
+            sampler = turn_sampler(
+                self.rules, task, self.config, self.chat, self._protocol, self.engine.context_length, whole
+            )
             tools = self._tools | {tool.name: tool for tool in started.tools}
             outcome = outcome or await self._converse(opening, tools, sampler, generate, steps)
         return Episode(
@@ -94,6 +102,7 @@ class Agent:
             answer=outcome.answer,
             verdict=outcome.verdict or await self._verify(task, outcome.answer or ""),
             environment=started.instance,
+            spans=sampler.spans,
         )
 
     async def _start(self, task: Task) -> tuple[Started, _Outcome | None]:

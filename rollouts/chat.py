@@ -3,6 +3,7 @@
 import re
 import uuid
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from itertools import groupby
 from typing import Any
 
@@ -10,6 +11,7 @@ from jinja2 import TemplateError
 
 from ..verifiers.base import InputError
 from ..verifiers.task import Message
+from .constraints.grammar import Vocabulary
 
 ToolSchema = dict[str, Any]
 
@@ -49,6 +51,11 @@ class ChatFormat:
         self.stop_ids = frozenset(
             token for token in (*end_ids, tokenizer.eos_token_id, end_of_turn) if token is not None
         )
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        """Takes a second or so, and only constraints need it."""
+        return Vocabulary.of(self.tokenizer)
 
     def encode_prompt(
         self, messages: Sequence[Message], tools: Sequence[ToolSchema] = (), **template_arguments: Any

@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, PositiveInt, field_validator, model_vali
 from ..verifiers.base import Settings
 from ..verifiers.paths import FunctionName, LocalPath
 from ..verifiers.task import Message
+from .constraints.config import Constraints
 from .tools.mcp_config import McpServer
 
 DATABASE_TOOLS = ("sql", "list_tables", "describe_table")
@@ -43,6 +44,8 @@ class AgentConfig(Settings):
     """Sampled tokens in one episode, thinking included."""
     template_arguments: dict[str, Any] = Field(default_factory=dict)
     """Passed to the chat template, such as `enable_thinking: false`."""
+    constraints: Constraints | None = None
+    """On tool arguments and on the final answer."""
 
     @property
     def has_tools(self) -> bool:

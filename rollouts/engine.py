@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, Protocol
 
 if TYPE_CHECKING:
+    from .constraints.grammar import Grammar
     from .model.adapter import Adapter
 
 # What every engine can sample at, beside 0. vLLM refuses more, and raises less without telling its client.
@@ -28,6 +29,8 @@ class Request:
     """For serving alone: below 1, engines differ in the log-probs that they report."""
     on_tokens: Callable[[Sequence[int]], None] | None = None
     """Called on the caller's event loop with the completion's tokens, each once, as they are sampled."""
+    grammar: "Grammar | None" = None
+    """The completion is sampled under it, and its log-probs are renormalised over the tokens that it allows."""
 
 
 @dataclass(frozen=True)

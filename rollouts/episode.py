@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from ..verifiers.task import Task, Verdict
+from .constraints.grammar import Span
 
 if TYPE_CHECKING:
     from .model.adapter import Adapter
 
-Ending = Literal["answered", "turn_limit", "token_limit", "context_limit", "tool_error"]
+Ending = Literal["answered", "turn_limit", "token_limit", "context_limit", "tool_error", "constraint"]
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ class Episode:
     """The weighted sum of those that are not outcomes."""
     environment: Any = None
     """The user's environment as the episode left it, for reward functions to read."""
+    spans: list[Span] = field(default_factory=list)
+    """The tokens that were sampled under a constraint."""
 
     @property
     def sampled_positions(self) -> list[int]:

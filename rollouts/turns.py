@@ -9,7 +9,8 @@ from ..verifiers.task import Message
 from ..verifiers.text import after_thinking
 from .chat import ChatFormat
 from .config import AgentConfig
-from .engine import Generate, Request
+from .constraints.grammar import Span
+from .engine import Completion, Generate, Request
 from .episode import Call, Ending
 from .protocols import ToolProtocol
 
@@ -22,6 +23,8 @@ _PREFILL_WINDOW = 12
 class Limit:
     ending: Ending
     reason: str
+    score: float | None = 0.0
+    """None where the fault is ours."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,7 @@ class TurnSampler:
         self._turns = 0
         self.tokens = list(whole.prompt)
         self.logprobs: list[float | None] = [None] * len(self.tokens)
+        self.spans: list[Span] = []
 
     def exhausted(self, reserve: int = 0) -> Limit | None:
         """The limit that would leave nothing to sample after `reserve` more unsampled tokens."""
@@ -113,21 +117,28 @@ class TurnSampler:
             else:
                 room, stop_texts = config.max_turn_tokens - self._answer_length(start, text), self._protocol.stop_texts
                 if room <= 0:
-                    reason = f"a turn was cut off at {config.max_turn_tokens} tokens (agent.max_turn_tokens)"
-                    return Limit("token_limit", reason)
+                    return self._cut_off()
                 if not text:  # The model may be about to think.
                     room = min(room, config.max_thinking_tokens)
 
-            completion = await generate(self._request(room, stop_texts, length))
-            self.tokens += completion.tokens
-            self.logprobs += completion.logprobs
-            self._tokens_left -= len(completion.tokens)
+            completion = await self._extend(generate, self._request(room, stop_texts, length))
             if completion.finish == "stop_id":
                 return None
             text = prefill + self._chat.decode(self.tokens[start:])
             if completion.finish == "stop_text" and self._protocol.ends_turn(after_thinking(text) or ""):
                 return None
         return limit
+
+    async def _extend(self, generate: Generate, request: Request) -> Completion:
+        completion = await generate(request)
+        self.tokens += completion.tokens
+        self.logprobs += completion.logprobs
+        self._tokens_left -= len(completion.tokens)
+        return completion
+
+    def _cut_off(self) -> Limit:
+        reason = f"a turn was cut off at {self._config.max_turn_tokens} tokens (agent.max_turn_tokens)"
+        return Limit("token_limit", reason)
 
     def _answer_length(self, start: int, text: str) -> int:
         """How many tokens the turn has sampled since its thinking first closed."""

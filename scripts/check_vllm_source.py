@@ -29,7 +29,7 @@ from weightloop.rollouts.vllm.errors import Interrupted
 
 # What the client's own code does not give up by being run.
 OTHER_FIELDS = {
-    "CompletionRequest": ["model", "stream"],
+    "CompletionRequest": ["model", "stream", "structured_outputs"],
     "CompletionStreamResponse": ["choices"],
     "CompletionResponseStreamChoice": ["token_ids", "logprobs", "finish_reason"],
     "CompletionResponse": ["choices"],

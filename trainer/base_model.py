@@ -49,6 +49,9 @@ class BaseModelInfo:
         unused: Any = None  # Prompts need neither an engine nor a verifier.
         agent = Agent(config, self.chat, unused, unused, toolbox)
         ordered = sorted(tasks, key=size, reverse=True)
+        if agent.rules:  # Each database has a grammar of its own, and any of them may be refused.
+            for task in ordered:
+                agent.rules.grammar(task)
         lengths: list[int] = []
         for start in range(0, len(ordered), _PROMPT_BATCH):
             lengths += [len(agent.prompt_tokens(task)) for task in ordered[start : start + _PROMPT_BATCH]]

@@ -99,8 +99,8 @@ def _build_stage(bench: Workbench, folder: RunFolder, saved: str | None) -> Stag
     if saved:
         return Star(bench, StarState.model_validate_json(saved))
     earlier = (folder.traces_path / f"{number:02}.json" for number in range(bench.stage_index, run.first_stage, -1))
-    traces = next((read_model(path, StarState).traces for path in earlier if path.exists()), [])
-    return Star(bench, StarState(traces=traces, inherited=len(traces)))
+    last = next((read_model(path, StarState) for path in earlier if path.exists()), StarState())
+    return Star(bench, StarState(traces=last.traces, grammars=last.grammars, inherited=len(last.traces)))
 
 
 def _components(episodes: Sequence[Episode]) -> Metrics:

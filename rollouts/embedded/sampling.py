@@ -8,7 +8,9 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from ..constraints.grammar import Mask
 from ..engine import Completion, Request
+from ..model.masks import mask_bias
 
 Decode = Callable[[list[int]], str]
 MAX_ROWS = 256
@@ -26,6 +28,7 @@ class Row:
         self.random = random.Random(request.seed)
         self._logprobs: list[float] = []
         self._decode = decode
+        self._matcher = request.grammar.matcher() if request.grammar else None
         # No token is shorter than a byte.
         self._stop_window = max((len(text.encode()) for text in request.stop_texts), default=0)
 
@@ -33,8 +36,13 @@ class Row:
     def tokens_left(self) -> int:
         return self.request.max_tokens - len(self._logprobs)
 
+    def mask(self) -> Mask | None:
+        return self._matcher.compute_bitmask() if self._matcher else None
+
     def append(self, token: int, logprob: float) -> None:
         self.tokens.append(token)
+        if self._matcher:
+            self._matcher.consume_token(token)
         self._logprobs.append(logprob)
         if self.request.on_tokens:
             self.request.on_tokens([token])
@@ -55,12 +63,26 @@ class Row:
 
 def sample(logits: Tensor, readers: Sequence[Sequence[Row]]) -> None:
     """Give each row in `readers[i]` a token drawn from `logits[i]`, by its own settings."""
+    if any(row.request.grammar for rows in readers for row in rows):
+        logits, readers = _masked(logits, readers)
     alike: dict[tuple[float, float], dict[int, list[Row]]] = defaultdict(lambda: defaultdict(list))
     for index, rows in enumerate(readers):
         for row in rows:
             alike[row.request.temperature, row.request.top_p][index].append(row)
     for (temperature, top_p), chosen in alike.items():
         _draw(logits if len(chosen) == len(logits) else logits[list(chosen)], temperature, top_p, [*chosen.values()])
+
+
+def _masked(logits: Tensor, readers: Sequence[Sequence[Row]]) -> tuple[Tensor, list[list[Row]]]:
+    """Rows with equal tokens share their logits, and may yet be under different grammars."""
+    alike: dict[tuple[int, object, int], list[Row]] = defaultdict(list)
+    for index, rows in enumerate(readers):
+        for row in rows:
+            alike[index, row.request.grammar, len(row.request.prompt)].append(row)
+    bias = mask_bias([rows[0].mask() for rows in alike.values()], logits.shape[1], logits.device)
+    if len(alike) != len(readers) or not all(readers):
+        logits = logits[[index for index, _, _ in alike]]
+    return bias.add_(logits), list(alike.values())
 
 
 def _nucleus(probabilities: Tensor, top_p: float) -> Tensor:

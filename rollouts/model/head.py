@@ -1,11 +1,14 @@
 """From hidden states to log-probs, never holding the logits of more than a few tokens."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..constraints.grammar import Mask
 from .linear import linear
+from .masks import mask_bias
 
 _CHUNK_LOGITS = 1 << 23
 
@@ -35,13 +38,22 @@ class _TargetLogprobs(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, hidden: Tensor, targets: Tensor, weight: Tensor, softcap: float | None, temperature: float
+        ctx: Any,
+        hidden: Tensor,
+        targets: Tensor,
+        weight: Tensor,
+        softcap: float | None,
+        temperature: float,
+        masks: Sequence[Mask | None],
     ) -> Tensor:
         logprobs, slopes = [], []
         rows = chunk_rows(len(weight), hidden.device)
-        for states, wanted in zip(hidden.split(rows), targets[:, None].split(rows), strict=True):
+        for chunk, (states, wanted) in enumerate(zip(hidden.split(rows), targets[:, None].split(rows), strict=True)):
             logits = logits_of(states, weight, softcap)
-            distribution = (logits if temperature == 1 else logits / temperature).log_softmax(-1)
+            scaled = logits if temperature == 1 else logits / temperature
+            if any(own := masks[chunk * rows : (chunk + 1) * rows]):
+                scaled = mask_bias(own, len(weight), hidden.device).add_(scaled)
+            distribution = scaled.log_softmax(-1)
             chosen = distribution.gather(1, wanted)
             logprobs.append(chosen[:, 0])
             if ctx.needs_input_grad[0]:
@@ -57,9 +69,12 @@ class _TargetLogprobs(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         (slopes,) = ctx.saved_tensors
-        return (slopes * (gradients[0][:, None] / -ctx.temperature)).to(slopes.dtype), None, None, None, None
+        return (slopes * (gradients[0][:, None] / -ctx.temperature)).to(slopes.dtype), None, None, None, None, None
 
 
-def target_logprobs(model: Any, hidden: Tensor, targets: Tensor, temperature: float) -> Tensor:
+def target_logprobs(
+    model: Any, hidden: Tensor, targets: Tensor, temperature: float, masks: Sequence[Mask | None] = ()
+) -> Tensor:
+    """`masks` has one for each target, or is empty."""
     weight = model.get_output_embeddings().weight
-    return _TargetLogprobs.apply(hidden, targets, weight, softcap_of(model), temperature)  # pyright: ignore[reportReturnType]
+    return _TargetLogprobs.apply(hidden, targets, weight, softcap_of(model), temperature, masks)  # pyright: ignore[reportReturnType]

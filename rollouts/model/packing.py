@@ -3,16 +3,18 @@
 import inspect
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..constraints.grammar import Mask, Span, masks_at
 from .attention import TreePlan
 from .head import target_logprobs
 from .loading import supports_tree
+from .masks import mask_bias
 from .runs import Indices, Run
 
 
@@ -22,6 +24,11 @@ class Targets:
 
     tokens: Sequence[int]
     positions: Sequence[int]
+    spans: Sequence[Span] = field(default=(), kw_only=True)
+    """Within these, log-probs are renormalised over the tokens that were allowed."""
+
+    def masks(self) -> list[Mask | None]:
+        return masks_at(self.tokens, self.positions, self.spans)
 
     @property
     def inputs(self) -> Indices:
@@ -78,6 +85,8 @@ def pack_logprobs(model: Any, pack: Sequence[Targets], temperature: float = 1.0)
         return torch.cat([_plain_logprobs(model, sequence, temperature) for sequence in pack])
     tokens: list[int] = []
     runs, edges = [], []
+    # Equal tokens share a hidden state, but a log-prob only if their masks are equal too.
+    numbers: dict[Mask | None, int] = {None: 0}
     previous = path = np.empty(0, np.int64)
     for sequence in pack:
         inputs = sequence.inputs
@@ -89,11 +98,15 @@ def pack_logprobs(model: Any, pack: Sequence[Targets], temperature: float = 1.0)
             runs.append(Run(path, new))
             tokens += inputs[shared:].tolist()
         positions = np.asarray(sequence.positions)
-        edges.append(np.stack((path[positions - 1], np.asarray(sequence.tokens)[positions])))
+        numbered = [numbers.setdefault(mask, len(numbers)) for mask in sequence.masks()] if sequence.spans else 0
+        columns = np.broadcast_arrays(path[positions - 1], np.asarray(sequence.tokens)[positions], numbered)
+        edges.append(np.stack(columns))
     distinct, edge_of_target = np.unique(np.concatenate(edges, axis=1), axis=1, return_inverse=True)
-    nodes, targets = torch.from_numpy(distinct).to(model.device)
+    nodes, targets = torch.from_numpy(distinct[:2]).to(model.device)
+    known = list(numbers)
+    masks = [known[number] for number in distinct[2].tolist()] if len(known) > 1 else ()
     hidden = TreePlan(runs, model.device).hidden_states(model, tokens)
-    logprobs = target_logprobs(model, hidden.index_select(0, nodes), targets, temperature)
+    logprobs = target_logprobs(model, hidden.index_select(0, nodes), targets, temperature, masks)
     return logprobs.index_select(0, torch.from_numpy(edge_of_target.ravel()).to(model.device))
 
 
@@ -105,6 +118,8 @@ def _plain_logprobs(model: Any, sequence: Targets, temperature: float) -> Tensor
         logits = model(**inputs, logits_to_keep=positions - 1).logits[0]
     else:
         logits = model(**inputs).logits[0, positions - 1]
+    if sequence.spans:
+        logits = logits.float() + mask_bias(sequence.masks(), logits.shape[1], logits.device)
     return -torch.nn.functional.cross_entropy(logits.float() / temperature, tokens[positions], reduction="none")
 
 

@@ -9,10 +9,11 @@ from typing import Literal
 
 from ...verifiers.base import InputError, digest
 from ...verifiers.text import after_thinking
+from ..constraints.turns import turn_sampler
 from ..engine import Request
 from ..episode import Step
 from ..prompts import opening_messages
-from ..turns import TurnSampler, follow_up
+from ..turns import follow_up
 from .client_tools import SampledTurns, answered_calls
 from .limits import MAX_CHARACTERS_A_TOKEN, Refusal, too_long
 from .question import Question, Said, ToolCall
@@ -60,6 +61,8 @@ class Answering:
         if cap := question.max_completion_tokens or question.max_tokens:
             self._config = self._config.model_copy(update={"max_tokens": cap, "max_turn_tokens": cap})
         self._by_client = bool(question.tools) or question.tool_choice == "none" or question.messages[-1].role == "tool"
+        if question.stop and self._config.constraints and self._config.constraints.answer:
+            raise Refusal("This agent's answer is constrained, and `stop` could cut it short. Remove it.", param="stop")
 
         context = self._engine.context_length
         shown = question.model_dump(include={"messages", "tools", "columns"}, exclude_defaults=True)
@@ -70,6 +73,8 @@ class Answering:
             asked = self._tools.messages(question.messages[: question.last_user + 1])
             self._task = version.task(asked, question.columns)
             self._prompt = self._conversation() if self._by_client else version.agent.prompt_tokens(self._task)
+            if self._by_client and self._tools.rules:
+                self._tools.rules.grammar(self._task)
         except InputError as error:
             raise Refusal(str(error), param="messages") from None
         if len(self._prompt) >= context:
@@ -104,7 +109,8 @@ class Answering:
         whole = Request(
             self._prompt, self._config.max_tokens, self._version.adapter, self._seed, 0, self._chat.stop_ids
         )
-        sampler = TurnSampler(self._config, self._chat, protocol, self._engine.context_length, whole)
+        context = self._engine.context_length
+        sampler = turn_sampler(self._tools.rules, self._task, self._config, self._chat, protocol, context, whole)
         with self._engine.session() as generate:
             turn = await sampler.sample(generate)
         if turn.limit:

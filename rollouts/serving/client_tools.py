@@ -11,8 +11,10 @@ from typing import Any
 from ...verifiers.task import Message, Task
 from ...verifiers.text import after_thinking
 from ..chat import STAND_IN, ChatFormat
+from ..constraints.calls import constrainable_protocol
+from ..constraints.config import Constraints
+from ..constraints.rules import rules_for
 from ..episode import Call
-from ..protocols import choose_protocol
 from ..tools.descriptions import only_text_parameter
 from ..tools.tool import Tool
 from ..tools.toolbox import Toolbox
@@ -24,11 +26,15 @@ _CALL_OPENING = re.compile(r"<[^<>]+>|\[[A-Z_]+\]|.")
 
 
 class ClientTools:
-    def __init__(self, chat: ChatFormat, offered: Sequence[Function], own: Toolbox) -> None:
+    def __init__(
+        self, chat: ChatFormat, offered: Sequence[Function], own: Toolbox, constraints: Constraints | None = None
+    ) -> None:
         """A tool that is offered just as the agent has it is shown as the agent's is."""
         tools = [Tool.from_schema(tool.name, tool.description, tool.parameters, _run_by_client) for tool in offered]
         self._tools = {tool.name: next((mine for mine in own if mine.schema == tool.schema), tool) for tool in tools}
-        self.protocol = choose_protocol(chat, list(self._tools.values()))
+        shown = list(self._tools.values())
+        self.protocol = constrainable_protocol(chat, shown, constraints)
+        self.rules = rules_for(constraints, chat, self.protocol, shown)
         self.call_starts = [f"```{tool.fence or tool.name}" for tool in self._tools.values()]
         if self.protocol.schemas:
             question = {"role": "user", "content": "?"}

@@ -61,7 +61,9 @@ class Steering:
         if turn:
             turn.catch_up(request.prompt)
             on_tokens = partial(self._hear, turn, self._deltas) if self._deltas else None
-            request = replace(request, stop_texts=(*request.stop_texts, *stops), on_tokens=on_tokens)
+            # A grammar cannot be resumed after a stop that does not count, so there the text is cut afterwards.
+            early = () if request.grammar else stops
+            request = replace(request, stop_texts=(*request.stop_texts, *early), on_tokens=on_tokens)
         completion = await generate(request)
         self.sampled += len(completion.tokens)
         self.length = len(request.prompt) + len(completion.tokens)

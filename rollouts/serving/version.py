@@ -50,8 +50,8 @@ def _task(messages: list[Message], columns: Mapping[str, Any]) -> Task:
 
 def database_needs(config: AgentConfig) -> set[str]:
     """Of `database` and `schema`."""
-    by_tools = {"database"} if set(DATABASE_TOOLS) & set(config.tools) else set()
-    return {"schema", "database"} & placeholders(config) | by_tools
+    opened = set(DATABASE_TOOLS) & set(config.tools) or (config.constraints and config.constraints.need_database)
+    return {"schema", "database"} & placeholders(config) | ({"database"} if opened else set())
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,8 @@ class Version:
     def client_tools(self, offered: Sequence[Function]) -> ClientTools:
         """Kept, since finding a template's tool format takes longer than the rest of a request's work."""
         key = repr(offered)
-        tools = self._tool_sets.pop(key, None) or ClientTools(self.agent.chat, offered, self.toolbox)
+        constraints = self.agent.config.constraints
+        tools = self._tool_sets.pop(key, None) or ClientTools(self.agent.chat, offered, self.toolbox, constraints)
         self._tool_sets[key] = tools
         if len(self._tool_sets) > _CACHED_TOOL_SETS:
             del self._tool_sets[next(iter(self._tool_sets))]

@@ -47,6 +47,7 @@ class Launch:
             "--tensor-parallel-size": settings.tensor_parallel,
             "--generation-config": "vllm",
             "--logprobs-mode": "processed_logprobs",
+            "--structured-outputs-config": '{"backend":"guidance"}',
             "--max-lora-rank": supported_rank(self.lora_rank),
             "--max-loras": self.adapter_slots,
             "--gpu-memory-utilization": settings.memory_share,

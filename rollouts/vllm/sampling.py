@@ -7,7 +7,7 @@ from typing import Any
 
 from ...verifiers.base import InputError, derive_seed
 from ..engine import HIGHEST_TEMPERATURE, LOWEST_TEMPERATURE, Completion, Continuation, Request
-from .errors import Interrupted
+from .errors import Interrupted, VllmError
 
 Decode = Callable[[list[int]], str]
 Complete = Callable[[Mapping[str, Any]], Awaitable[dict[str, Any]]]
@@ -94,7 +94,11 @@ def _fields(request: Request, sampled: Sequence[int]) -> dict[str, Any]:
             f"vLLM cannot sample at temperature {request.temperature}. "
             f"Use 0, or {LOWEST_TEMPERATURE} to {HIGHEST_TEMPERATURE}."
         )
+    if request.grammar and sampled:
+        raise VllmError("vLLM broke off a constrained reply, and cannot resume its grammar. Try again.")
+    constraint = {"structured_outputs": {"grammar": request.grammar.text}} if request.grammar else {}
     return {
+        **constraint,
         "prompt": [*request.prompt, *sampled],
         "max_tokens": request.max_tokens - len(sampled),
         "temperature": request.temperature,

@@ -39,14 +39,15 @@ def policy_sample(episode: Episode, advantages: Sequence[float]) -> Sample:
         if (logprob := episode.logprobs[position]) is not None
     ]
     positions, weights, logprobs = zip(*trained, strict=True)
-    return Sample(episode.tokens, positions, weights, logprobs)
+    return Sample(episode.tokens, positions, weights, logprobs, spans=episode.spans)
 
 
 def imitation_sample(episode: Episode, prompt: Sequence[int]) -> Sample:
     """The episode as if it had followed `prompt`, which is how a hint is removed."""
     shift = len(prompt) - episode.prompt_length
     positions = [position + shift for position in episode.sampled_positions]
-    return Sample([*prompt, *episode.tokens[episode.prompt_length :]], positions, [1.0] * len(positions))
+    spans = [span.moved(shift) for span in episode.spans]
+    return Sample([*prompt, *episode.tokens[episode.prompt_length :]], positions, [1.0] * len(positions), spans=spans)
 
 
 def shows_its_work(episode: Episode, has_tools: bool) -> bool:

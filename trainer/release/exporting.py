@@ -108,8 +108,8 @@ async def _prompt_and_tools(
     checkpoint: Checkpoint, config: Config, chat: "ChatFormat"
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """The arguments of `apply_chat_template`, as in training; and the tools, as a client offers them."""
+    from ...rollouts.constraints.calls import constrainable_protocol
     from ...rollouts.prompts import opening_messages
-    from ...rollouts.protocols import choose_protocol
     from ...rollouts.serving.version import blank_task, database_needs
     from ...rollouts.tools.toolbox import open_toolbox
 
@@ -120,7 +120,7 @@ async def _prompt_and_tools(
             task = blank_task(schema, database_columns(checkpoint, {"schema"}))
             columns["schema"] = opening_messages(schema, task)[-1]["content"]
     async with open_toolbox(agent, config.sandbox) as toolbox:
-        protocol = choose_protocol(chat, toolbox)
+        protocol = constrainable_protocol(chat, toolbox, agent.constraints)
         messages = protocol.introduce(opening_messages(agent, blank_task(agent, columns)))
         prompt = {"conversation": messages, "tools": list(protocol.schemas) or None, **agent.template_arguments}
         return prompt, [tool.schema for tool in toolbox]

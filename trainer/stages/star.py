@@ -8,6 +8,7 @@ from math import ceil
 
 from pydantic import BaseModel
 
+from ...rollouts.constraints.grammar import Span
 from ...rollouts.episode import Episode
 from ...verifiers.task import Task
 from ..agreement import confirm_sampler
@@ -25,11 +26,14 @@ class Trace(BaseModel):
     hinted: bool
     tokens: list[int]
     positions: list[int]
+    spans: list[tuple[int, int, int]] = []
+    """Where a constraint starts and ends, and its index in the state's `grammars`."""
 
 
 class StarState(BaseModel):
     traces: list[Trace] = []
     """Earlier rounds' first."""
+    grammars: list[str] = []
     inherited: int = 0
     passes: int = 0
     batches: list[list[int]] = []
@@ -115,11 +119,26 @@ class Star:
         for episode in sorted(episodes, key=lambda episode: len(episode.tokens)):
             sample = imitation_sample(episode, agent.prompt_tokens(episode.task))
             trace = Trace(
-                task=episode.task.id, hinted=hinted, tokens=list(sample.tokens), positions=list(sample.positions)
+                task=episode.task.id,
+                hinted=hinted,
+                tokens=list(sample.tokens),
+                positions=list(sample.positions),
+                spans=[self._stored(span) for span in sample.spans],
             )
             if len(kept[trace.task]) < self._settings.traces_per_task and trace not in kept[trace.task]:
                 kept[trace.task].append(trace)
         return [trace for traces in kept.values() for trace in traces]
+
+    def _stored(self, span: Span) -> tuple[int, int, int]:
+        grammars = self.state.grammars
+        if span.grammar.text not in grammars:
+            grammars.append(span.grammar.text)
+        return span.start, span.end, grammars.index(span.grammar.text)
+
+    def _sample(self, trace: Trace) -> Sample:
+        chat, grammars = self._bench.actor.chat, self.state.grammars
+        spans = [Span(start, end, chat.vocabulary.grammar(grammars[index])) for start, end, index in trace.spans]
+        return Sample(trace.tokens, trace.positions, [1.0] * len(trace.positions), spans=spans)
 
     def _batches(self, earlier: int) -> list[list[int]]:
         """The new traces, and at most as many earlier ones, so that a pass costs the same however long the run."""
@@ -140,7 +159,7 @@ class Star:
     async def _train(self) -> Advance:
         state = self.state
         traces = [state.traces[index] for index in state.batches[state.batches_done]]
-        samples = [Sample(trace.tokens, trace.positions, [1.0] * len(trace.positions)) for trace in traces]
+        samples = [self._sample(trace) for trace in traces]
         rate = decayed(self._settings.learning_rate, state.batches_done / len(state.batches))
         bench = self._bench
         update = await bench.on_learner(lambda: bench.learner.step(bench.with_rehearsal(samples, state.updates), rate))

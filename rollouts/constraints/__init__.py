@@ -1,0 +1,1 @@
+"""Constraints on what the agent writes, enforced by masking tokens."""
