@@ -15,6 +15,7 @@ _CLOSING_FENCE = literal("\n```")
 # Answers lose the spaces at their ends, after which they must still match.
 _TRIMMED = r"/([^\s\x1c-\x1f]((?s:.*)[^\s\x1c-\x1f])?)?/"
 _ANY_BLOCK = r"/((?s:.*)\n)?```/"
+_ANCHORS = re.compile(r"\A\^|(?<!\\)\$\Z")
 _SPACE = r"/[ \n]{1,2}/"
 
 
@@ -23,7 +24,9 @@ def text_rule(constraint: Constraint, database: str) -> str:
         return json_value(constraint.json_schema)
     if constraint.regex is not None:
         return regex(constraint.regex)
-    return nested(constraint.grammar or "" if constraint.sql is None else select_grammar(constraint.sql, database))
+    if constraint.sql is not None:
+        return nested(select_grammar(constraint.sql, database))
+    return nested(constraint.grammar or "")
 
 
 class ReplyGrammar:
@@ -99,8 +102,9 @@ class ReplyGrammar:
             body = self._terminal(f"{regex(constraint.regex)} {_CLOSING_FENCE}")
         elif constraint.json_schema is not None:
             body = f"{self._rule(json_value(arguments_schema(tool, constraint.json_schema)))} {_CLOSING_FENCE}"
-        else:
-            body = f"{self._rule(text_rule(constraint, self._database))} {_CLOSING_FENCE}"
+        else:  # The last terminal of a user's grammar may take the newline for itself.
+            closing = _CLOSING_FENCE if constraint.grammar is None else either([_CLOSING_FENCE, '"```"'])
+            body = f"{self._rule(text_rule(constraint, self._database))} {closing}"
         return f'{opening} {body} "\\n"?'
 
     def _native_calls(self, native: NativeCall) -> str:
@@ -123,5 +127,6 @@ class ReplyGrammar:
         if constraint.sql is not None:
             query = self._rule(nested(select_grammar(constraint.sql, self._database, in_json=True)))
             return f'{key} "\\"" {query} "\\"" "}}"'
-        text = self._rule(json_value({"type": "string", "pattern": f"^(?:{constraint.regex})$"}))
+        bare = _ANCHORS.sub("", constraint.regex or "")
+        text = self._rule(json_value({"type": "string", "pattern": f"^(?:{bare})$"}))
         return f'{key} {text} "}}"'

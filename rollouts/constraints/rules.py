@@ -68,7 +68,9 @@ class Rules:
         if constraint.json_schema is not None:
             return _is_valid(arguments_schema(tool, constraint.json_schema), attempt.arguments)
         text = attempt.arguments.get(only_text_parameter(tool) or "")
-        return isinstance(text, str) and _matches(constraint, database, text)
+        # A block's last line loses its newline, which a grammar of lines asks for.
+        ends = ("",) if constraint.grammar is None else ("", "\n")
+        return isinstance(text, str) and any(_matches(constraint, database, text + end) for end in ends)
 
 
 def _is_valid(schema: dict[str, Any], value: object) -> bool:

@@ -1,4 +1,4 @@
-"""Sampling a turn under constraints: free thinking, then the reply in one request, since vLLM cannot resume a grammar."""
+"""A turn under constraints: free thinking, then the reply in one request, since vLLM cannot resume a grammar."""
 
 from dataclasses import replace
 

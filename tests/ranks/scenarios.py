@@ -16,7 +16,9 @@ from pathlib import Path
 
 import torch
 from torch.distributed.distributed_c10d import _set_pg_timeout
+from transformers import AutoTokenizer
 
+from weightloop.rollouts.constraints.grammar import Span, Vocabulary
 from weightloop.rollouts.model import packing
 from weightloop.rollouts.model.adapter import Adapter
 from weightloop.trainer import InputError, TrainingError
@@ -43,6 +45,13 @@ def uneven_samples():
         tokens = prompt + [rng.randrange(250) for _ in range(length)]
         samples.append(Sample(tokens, range(len(prompt), len(tokens)), [rng.uniform(-1, 1) for _ in range(length)]))
     return samples
+
+
+def constrained_samples(source):
+    tokenizer = AutoTokenizer.from_pretrained(source.name)
+    grammar, digits = Vocabulary.of(tokenizer).grammar("start: /[0-9]+/"), tokenizer.encode("2027")
+    ends = ((sample.tokens, len(sample.tokens)) for sample in uneven_samples())
+    return [Sample([*t, *digits], range(n, n + 4), [1.0] * 4, spans=[Span(n, n + 4, grammar)]) for t, n in ends]
 
 
 def on_policy(learner, samples, temperature):
@@ -111,6 +120,7 @@ def exercise(ranks, sources, adapters, saved=None):
     for name, source in sources.items():
         learner = ranks.learner(replace(source, device=ranks.device), LORA, 0, PACK_TOKENS)
         results[name] = on_any_model(learner, adapters[name])
+        results[name]["constrained"] = measure(learner, adapters[name], constrained_samples(source))
         results[name]["whole"] = {key: tensor.shape for key, tensor in source.load().state_dict().items()}
         if name == "llama":
             results |= on_one_model(learner, adapters[name], saved)
@@ -137,10 +147,10 @@ def die_or_hang(_):
 def act_as_on_gpus():
     target_logprobs, add_lora = packing.target_logprobs, learner_module.add_lora
 
-    def cramped(model, hidden, targets, temperature):
+    def cramped(model, hidden, targets, temperature, masks):
         if temperature == CRAMPED_TEMPERATURE and rank() == world_size() - 1 and len(targets) > CRAMPED_TARGETS:
             raise torch.OutOfMemoryError("CUDA out of memory.")
-        return target_logprobs(model, hidden, targets, temperature)
+        return target_logprobs(model, hidden, targets, temperature, masks)
 
     def checkpointed(model, *arguments):
         learner_module.checkpoint_activations(model)

@@ -73,7 +73,7 @@ def assert_same_step(ours, theirs):
 
 @each_strategy
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("work", ["uneven", "idle"])
+@pytest.mark.parametrize("work", ["uneven", "idle", "constrained"])
 def test_gradients_equal_those_of_one_process(launch, alone, strategy, family, work):
     assert_same_step(launch(strategy)[family][work], alone[family][work])
 

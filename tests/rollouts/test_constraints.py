@@ -57,13 +57,13 @@ def test_of_2000_answers_none_that_finished_breaks_its_constraint(tiny_source, k
     assert all(e.answer is None and e.verdict.score == 0 for e in episodes if e.ending != "answered")
 
 
-@pytest.mark.parametrize(("family", "cap"), [("llama", 26), ("qwen3", 64)])
+@pytest.mark.parametrize(("family", "cap"), [("llama", 26), ("qwen3", 58)])
 def test_only_whole_calls_that_keep_their_constraints_are_run(tiny_source, family, cap):
     ran = []
     tools, episodes = recording_tools(ran), []
-    for tool in tools:  # A random model may all but never choose one of two.
+    for tool in tools:  # Hot, since a random model may all but never call.
         constraints = ON_TOOLS | {"tools": {tool.name: ON_TOOLS["tools"][tool.name]}}
-        episodes += sampled(tiny_source(family), constraints, 50, [tool], max_turn_tokens=cap)
+        episodes += sampled(tiny_source(family), constraints, 50, [tool], temperature=9, max_turn_tokens=cap)
     texts, objects = [a["text"] for a in ran if "text" in a], [a for a in ran if "text" not in a]
     assert texts
     assert objects
@@ -162,7 +162,7 @@ def test_removing_a_hint_moves_the_spans(tiny_source):
 
 
 @pytest.mark.parametrize("template", FAMILIES)
-@pytest.mark.parametrize("note", [{"regex": 'a"b'}, {"grammar": 'start: "a\\"b"'}])
+@pytest.mark.parametrize("note", [{"regex": '^a"b$'}, {"grammar": 'start: "a\\"b"'}])
 def test_each_template_s_own_call_is_allowed_and_read_back(template, note):
     chat, ran = ChatFormat(tiny_tokenizer(template)), []
     agent = agent_of(chat, None, {"tools": {"note": note}}, recording_tools(ran))
@@ -178,6 +178,15 @@ def test_each_template_s_own_call_is_allowed_and_read_back(template, note):
     assert bool(native) == (
         "regex" in note and template in ("qwen2_5", "qwen3", "qwen3_thinking_2507", "llama3_1", "llama3_2")
     )
+
+
+@pytest.mark.parametrize(
+    "note", [{"regex": "^[ab\n]+$"}, {"grammar": "start: /[ab\\n]+/"}, {"grammar": 'start: (/[ab]/ "\\n")+'}]
+)
+def test_a_text_that_may_end_with_a_newline_can_be_closed(note):
+    ran = []
+    scripted("smollm2", {"tools": {"note": note}}, ["```note\na\nb\n```\n", "Done."], recording_tools(ran))
+    assert ran == [{"text": "a\nb"}]
 
 
 def test_text_before_the_marker_is_free():

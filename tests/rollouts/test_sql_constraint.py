@@ -66,7 +66,9 @@ def test_sqlite_finds_that_random_queries_parse_and_read_only_what_is_allowed(da
     with closing(sqlite3.connect(database)) as connection:
         connection.set_authorizer(lambda *action: actions.add(action[:3]) or sqlite3.SQLITE_OK)
         for _ in range(400):
-            matcher, tokens = grammar.matcher(), []
+            matcher = grammar.matcher()
+            tokens = chat.encode_text(rng.choice(["", "SELECT", "SELECT 1 FROM staff WHERE", "SELECT 1 FROM staff t"]))
+            matcher.consume_tokens(tokens)
             while len(tokens) < 120 and not (matcher.is_accepting() and rng.random() < 0.15):
                 shuffled = rng.sample(pieces, len(pieces))
                 if not (piece := next((p for p in shuffled if matcher.validate_tokens(p) == len(p)), None)):

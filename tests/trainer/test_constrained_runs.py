@@ -20,8 +20,8 @@ ANSWER = r"0 to [1-4]"
 def test_star_and_grpo_train_under_the_masks_that_they_sampled_under(toy_job, tmp_path, monkeypatch):
     steps, step = [], Learner.step
     monkeypatch.setattr(Learner, "step", lambda self, s, *a, **k: steps.append(s) or step(self, s, *a, **k))
-    settings = ["rehearsal=0", "star.tasks=16", "grpo.steps=2", "grpo.kl_weight=0.1", "schedule=[star, grpo, star]"]
-    config = load_config(toy_job, [f"agent.constraints.answer.regex={ANSWER}", *settings, "gate.probes=[]"])
+    settings = ["rehearsal=0", "star.tasks=16", "grpo.steps=2", "grpo.kl_weight=0.1", "stages=[star, grpo, star]"]
+    config = load_config(toy_job, [f"agent.constraints.answer.regex={ANSWER}", *settings])
     summary = evolve(config, tmp_path / "run", progress=False)
 
     samples = [sample for batch in steps for sample in batch]
