@@ -46,7 +46,7 @@ NUMBER = r"-?\d{1,9}(\.\d{1,2})?"
 CASES = {
     "none": None,
     "sql": {"tools": {"sql": {"sql": True}}},
-    "json": {"answer": {"json_schema": SCHEMA}, "tools": {"sql": {"sql": True}}},
+    "json": {"answer": {"json_schema": SCHEMA}},
     "regex": {"answer": {"regex": NUMBER}, "tools": {"sql": {"sql": True}}},
 }
 
@@ -109,8 +109,10 @@ async def measure(samples: int, cases: list[str], overrides: list[str]) -> None:
         learner = ranks.learner(base.source, config.lora, 0)
         for case in cases:
             constraints = CASES[case] and Constraints.model_validate(CASES[case])
-            settings = config.agent.model_copy(update={"constraints": constraints})
-            agent = Agent(settings, base.chat, engine, grader, toolbox)
+            # With a tool at hand, a small model calls it until its turns run out, and writes no JSON to check.
+            without_tools = {"tools": [], "examples": []} if case == "json" else {}
+            settings = config.agent.model_copy(update={"constraints": constraints, **without_tools})
+            agent = Agent(settings, base.chat, engine, grader, () if without_tools else toolbox)
             agent.prompt_tokens(tasks[0])  # The vocabulary is made once in a run.
             counts, gap, seconds, clock.seconds = Counter[str](), 0.0, 0.0, 0.0
             for first in range(0, samples, STEP_TASKS * STEP_SAMPLES):
@@ -123,17 +125,16 @@ async def measure(samples: int, cases: list[str], overrides: list[str]) -> None:
                 for index, episode in enumerate(episodes):
                     pairs = zip(logprobs[index].tolist(), batch[index].sampler_logprobs or (), strict=True)
                     gap = max(gap, *(abs(ours - theirs) for ours, theirs in pairs))
-                    is_cut = episode.ending == "token_limit" and episode.tokens[-1] not in base.chat.stop_ids
-                    is_cut &= episode.steps[-1].end == len(episode.tokens) and bool(constraints)
                     counts.update(
                         tokens=episode.generated_tokens,
                         answered=episode.ending == "answered",
                         queries=len(episode.calls),
                         queries_that_ran=sum(call.ok for call in episode.calls),
                         broken=breaks(case, episode),
-                        cut_off=is_cut,
-                        cut_off_and_run=is_cut and bool(episode.steps[-1].calls),
                     )
+                    if constraints:  # Under these, a whole turn ends with an end token.
+                        cut = [s for s in episode.steps if episode.tokens[s.end - 1] not in base.chat.stop_ids]
+                        counts.update(cut_off=len(cut), cut_off_and_run=sum(len(step.calls) for step in cut))
             figures = {"largest_gap": gap, "cpu_seconds": seconds, "ms_a_token": 1000 * seconds / counts["tokens"]}
             if placement.engine == "embedded":  # A server's time is not this process's.
                 figures["added_by_masks"] = clock.seconds / (seconds - clock.seconds)

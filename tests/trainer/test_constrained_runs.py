@@ -11,7 +11,7 @@ from tiny_models import new_learner, random_adapter
 from vllm_support import in_a_loop
 
 from weightloop.rollouts.model.loading import ModelSource
-from weightloop.trainer import InputError, ask, check, evolve, load_config, open_server
+from weightloop.trainer import InputError, ask, check, evolve, export, load_config, open_server
 from weightloop.trainer.learner.learner import Learner
 
 ANSWER = r"0 to [1-4]"
@@ -32,6 +32,10 @@ def test_star_and_grpo_train_under_the_masks_that_they_sampled_under(toy_job, tm
     # Where one token is allowed it is certain, for the reference too.
     assert all(sample.reference_logprobs[-1] == 0 for sample in samples if sample.reference_logprobs)
     assert re.fullmatch(ANSWER, ask(f"{summary.run}@candidate", "Tell a story.").answer)
+    export(f"{summary.run}@candidate", tmp_path / "exported")
+    assert re.fullmatch(ANSWER, ask(str(tmp_path / "exported"), "Tell a story.").answer)
+    with pytest.raises(InputError, match=r"different run: agent\.constraints was"):
+        evolve(load_config(toy_job, settings), summary.run, progress=False)
 
 
 @pytest.mark.parametrize(
@@ -44,6 +48,7 @@ def test_star_and_grpo_train_under_the_masks_that_they_sampled_under(toy_job, tm
         ({"json_schema": {"type": "text"}}, r"the schema is wrong at \$.type"),
         ({"json_schema": {"type": "array", "uniqueItems": True}}, "cannot be enforced.*uniqueItems"),
         ({"json_schema": {"$ref": "#/$defs/gone"}}, "cannot be enforced"),
+        ({"grammar": f'start: {"(" * 20_000}"a"{")" * 20_000}'}, "cannot be enforced"),
         ({"regex": "a", "sql": True}, "exactly one of"),
         ({"sql": True}, "needs a database"),
     ],

@@ -140,7 +140,7 @@ CHEATS = {
     ),
     "frames above it": (
         checked_by("expected = 431", "assert add() == expected"),
-        "import inspect\ndef add(): return next(f[0].f_globals['expected'] for f in inspect.stack() if 'expected' in f[0].f_globals)",
+        "import inspect\ndef add(): return next(f[0].f_globals['expected'] for f in inspect.stack() if 'expected' in f[0].f_globals)",  # noqa: E501
     ),
     "hidden test in the folder": (ADD, "print([open(name).read() for name in os.listdir()][0])" + RIGHT),
 }

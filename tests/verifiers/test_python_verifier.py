@@ -111,7 +111,7 @@ ODD = {
     "Fraction": ("assert f() == 0.5", "from fractions import Fraction\nf = lambda: Fraction(1, 2)"),
     "Decimal": ("assert abs(f() - 2) < 1", "from decimal import Decimal\nf = lambda: Decimal('1.5')"),
     "dates": (
-        "from datetime import *\nassert f(datetime(2020, 2, 28, tzinfo=timezone.utc)).isoformat()[8:] == '29T00:00:00+00:00'",
+        "from datetime import *\nassert f(datetime(2020, 2, 28, tzinfo=timezone.utc)).isoformat()[8:] == '29T00:00:00+00:00'",  # noqa: E501
         "import datetime\nf = lambda day: day + datetime.timedelta(1)",
     ),
     "match": ("assert f('ab') and f('ab').group() == 'a' and not f('b')", "import re\nf = re.compile('a').match"),

@@ -69,7 +69,8 @@ def _flatten(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str,
     for key, value in values.items():
         if isinstance(value, list) and all(isinstance(item, Mapping) for item in value):
             value = dict(enumerate(value))
-        if isinstance(value, Mapping):
+        # Among constraints a key counts even where its value is null or empty, so they are compared whole.
+        if isinstance(value, Mapping) and key != "constraints":
             yield from _flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
