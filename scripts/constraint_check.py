@@ -10,6 +10,7 @@ import asyncio
 import json
 import re
 import sqlite3
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -122,6 +123,8 @@ async def measure(samples: int, cases: list[str], overrides: list[str]) -> None:
                 batch = [policy_sample(episode, [1.0] * len(episode.steps)) for episode in episodes]
                 logprobs = learner.backward(batch).logprobs
                 seconds += time.process_time() - started
+                for episode in (episode for episode in episodes if constraints and breaks(case, episode)):
+                    print("Broken:", [step.text for step in episode.steps], file=sys.stderr)
                 for index, episode in enumerate(episodes):
                     pairs = zip(logprobs[index].tolist(), batch[index].sampler_logprobs or (), strict=True)
                     gap = max(gap, *(abs(ours - theirs) for ours, theirs in pairs))

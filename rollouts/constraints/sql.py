@@ -1,15 +1,17 @@
-"""The grammar of one SELECT over some tables and columns. It is the SQL that SQLite and PostgreSQL mostly share."""
+"""The grammar of one SELECT over some tables and columns. Its clauses are those of both SQLite and PostgreSQL."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
 from ...verifiers.base import InputError
 from ...verifiers.databases import read_tables
+from ...verifiers.databases.address import is_url
 from .config import ReadOnlySql
 from .lark import either, literal
 
-_FUNCTIONS = """count sum avg min max total abs round ceil floor sqrt power mod length lower upper trim ltrim rtrim
-substr substring replace instr concat coalesce ifnull nullif iif greatest least date time datetime strftime julianday
-date_trunc date_part to_char group_concat string_agg row_number rank dense_rank lag lead"""
+_FUNCTIONS = """count sum avg min max abs round ceil floor sqrt power mod length lower upper trim ltrim rtrim substr
+substring replace coalesce nullif date row_number rank dense_rank lag lead"""
+_SQLITE_FUNCTIONS = "total instr ifnull iif time datetime strftime julianday group_concat"
+_POSTGRES_FUNCTIONS = "concat strpos greatest least date_trunc date_part to_char string_agg"
 _TYPES = "integer int real float numeric decimal text date timestamp boolean"
 
 # Spaces are spelt out, since ignored ones would let two words run together into a name that is not allowed. No rule
@@ -41,7 +43,6 @@ case: "case"i S (sum S)? ("when"i S test S "then"i S test S)+ ("else"i S test S)
 cast: "cast"i S? "(" S? test S "as"i S TYPE S? ")"
 comma: S? "," S?
 JOIN_KIND: "inner"i | "left"i | "right"i | "full"i | "cross"i
-LIKE: "like"i | "ilike"i | "glob"i
 CONSTANT: "null"i | "true"i | "false"i | "current_date"i
 COMPARE: "=" | "!=" | "<>" | "<" | "<=" | ">" | ">="
 OPERATOR: "+" | "-" | "*" | "/" | "%" | "||"
@@ -80,10 +81,12 @@ def select_grammar(settings: ReadOnlySql, database: str, in_json: bool = False) 
         spelt = (literal(literal(name)[1:-1] if in_json else name) + "i" * ('"' not in name) for name in listed)
         return either(dict.fromkeys(spelt))
 
+    functions, like = (_POSTGRES_FUNCTIONS, "ilike") if is_url(database) else (_SQLITE_FUNCTIONS, "glob")
     lines = [
         f"TABLE: {names(allowed)}",
         f"COLUMN: {names(columns)}",
-        f"FUNCTION: {names(_FUNCTIONS.split())}",
+        f"FUNCTION: {names([*_FUNCTIONS.split(), *functions.split()])}",
+        f"LIKE: {names(['like', like])}",
         f"TYPE: {names(_TYPES.split())}",
         # A star, or a free name in ORDER BY, could reach a column that is left out.
         "result: labelled" if hidden else 'result: labelled | qualifier? "*"',

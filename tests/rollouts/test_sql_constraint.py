@@ -49,6 +49,8 @@ def allows(database, sql, query, template="smollm2"):
         ("SELECT load_extension('x')", False, False),
         ("SELECT 1; DROP TABLE staff", False, False),
         ("SELECT 1 --1", False, False),
+        ("SELECT date_part('year', name) FROM staff", False, False),
+        ("SELECT id FROM staff WHERE name ILIKE 'a'", False, False),
         ("DELETE FROM staff", False, False),
     ],
 )
