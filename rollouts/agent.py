@@ -3,11 +3,13 @@
 import asyncio
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ..verifiers.task import Message, Task, Verdict
 from ..verifiers.text import after_thinking
+from .caps import NOT_RUN, Limit
 from .chat import ChatFormat
 from .config import AgentConfig
 from .constraints.calls import constrainable_protocol, require_known
@@ -20,7 +22,7 @@ from .tools.environment import Started
 from .tools.tool import Tool, run_call
 from .tools.toolbox import OpenToolbox, Toolbox
 from .tools.user_calls import UserCodeError
-from .turns import Limit, TurnSampler, follow_up
+from .turns import TurnSampler, follow_up
 
 if TYPE_CHECKING:
     from .model.adapter import Adapter
@@ -132,16 +134,24 @@ class Agent:
             # Calls whose results could never be read are not run.
             if len(steps) == self.config.max_turns:
                 return _Outcome.at(Limit("turn_limit", f"no answer within {len(steps)} turns (agent.max_turns)"))
-            if limit := sampler.exhausted():
+            made = sum(len(earlier.calls) for earlier in steps)
+            if limit := sampler.exhausted() or sampler.caps.calls_reached(made):
                 break
+            attempts = [
+                replace(attempt, problem=NOT_RUN) if sampler.caps.calls_reached(number) else attempt
+                for number, attempt in enumerate(attempts, made)
+            ]
             calls = (run_call(attempt, tools, opening.task) for attempt in attempts)
             for result in await asyncio.gather(*calls, return_exceptions=True):
                 if isinstance(result, BaseException):
                     return _Outcome("tool_error", verdict=_fault("a tool", result))
                 step.calls.append(result)
-            results = follow_up(
-                self.config, self.chat, self._protocol, opening.messages, step.calls, sampler.tokens[-1]
+            tokens = sampler.tokens
+            write = partial(follow_up, self.config, self.chat, self._protocol, opening.messages, last_token=tokens[-1])
+            results, notice = sampler.caps.results(
+                step.calls, made + len(attempts), sampler.sampled, len(tokens), write
             )
+            steps[-1] = replace(step, notice=notice)
             limit = sampler.append(results)
         return _Outcome.at(limit)
 

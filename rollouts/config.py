@@ -42,6 +42,10 @@ class AgentConfig(Settings):
     """In one turn. At this cap the thinking is closed, and the model goes on to answer."""
     max_tokens: PositiveInt = 4096
     """Sampled tokens in one episode, thinking included."""
+    max_total_tokens: PositiveInt | None = None
+    """All the tokens of one episode: the prompt, the turns and the results."""
+    max_tool_calls: PositiveInt | None = None
+    """In one episode, failed ones included."""
     template_arguments: dict[str, Any] = Field(default_factory=dict)
     """Passed to the chat template, such as `enable_thinking: false`."""
     constraints: Constraints | None = None

@@ -9,7 +9,7 @@ from .constraints.grammar import Span
 if TYPE_CHECKING:
     from .model.adapter import Adapter
 
-Ending = Literal["answered", "turn_limit", "token_limit", "context_limit", "tool_error", "constraint"]
+Ending = Literal["answered", "turn_limit", "token_limit", "call_limit", "context_limit", "tool_error", "constraint"]
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,12 @@ class Step:
     text: str
     """All that the turn says, thinking and calls included, without the end-of-turn token."""
     calls: list[Call] = field(default_factory=list)
+    notice: str = ""
+    """What the agent was told of a hard cap, with the calls' results."""
+
+    @property
+    def observations(self) -> list[str]:
+        return [call.observation for call in self.calls] + ([self.notice] if self.notice else [])
 
 
 @dataclass
@@ -51,6 +57,8 @@ class Episode:
     """What each of the user's reward functions returned."""
     shaping: float = 0.0
     """The weighted sum of those that are not outcomes."""
+    penalty: float = 0.0
+    """The part of `shaping` from functions that gave less than 0."""
     environment: Any = None
     """The user's environment as the episode left it, for reward functions to read."""
     spans: list[Span] = field(default_factory=list)

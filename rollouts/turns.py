@@ -7,24 +7,17 @@ from dataclasses import dataclass
 from ..verifiers.base import derive_seed
 from ..verifiers.task import Message
 from ..verifiers.text import after_thinking
+from .caps import END_OF_THOUGHT, Caps, Limit
 from .chat import ChatFormat
 from .config import AgentConfig
 from .constraints.grammar import Span
 from .engine import Completion, Generate, Request
-from .episode import Call, Ending
+from .episode import Call
 from .protocols import ToolProtocol
 
 THINK, END_THINK = "<think>", "</think>"
 # Enough tokens to hold an opening tag and the whitespace after it, even at a byte a token.
 _PREFILL_WINDOW = 12
-
-
-@dataclass(frozen=True)
-class Limit:
-    ending: Ending
-    reason: str
-    score: float | None = 0.0
-    """None where the fault is ours."""
 
 
 @dataclass(frozen=True)
@@ -73,9 +66,14 @@ class TurnSampler:
         self._whole = whole
         self._tokens_left = whole.max_tokens
         self._turns = 0
+        self.caps = Caps(config, len(whole.prompt))
         self.tokens = list(whole.prompt)
         self.logprobs: list[float | None] = [None] * len(self.tokens)
         self.spans: list[Span] = []
+
+    @property
+    def sampled(self) -> int:
+        return self._whole.max_tokens - self._tokens_left
 
     def exhausted(self, reserve: int = 0) -> Limit | None:
         """The limit that would leave nothing to sample after `reserve` more unsampled tokens."""
@@ -83,7 +81,7 @@ class TurnSampler:
             return Limit("token_limit", f"no answer within {self._whole.max_tokens} tokens (agent.max_tokens)")
         if len(self.tokens) + reserve >= self._context_length:
             return Limit("context_limit", f"the conversation filled the context of {self._context_length} tokens")
-        return None
+        return self.caps.total_reached(len(self.tokens) + reserve)
 
     def append(self, tokens: Sequence[int]) -> Limit | None:
         """Add tokens that the policy did not sample, unless it could not go on after them."""
@@ -107,10 +105,11 @@ class TurnSampler:
         text = prefill
         while not (limit := self.exhausted()):
             length = len(self.tokens) - start
+            until_near = self.caps.until_near(self.sampled, len(self.tokens))
             if THINK in text and END_THINK not in text:
-                room, stop_texts = config.max_thinking_tokens - length, (END_THINK,)
+                room, stop_texts = min(config.max_thinking_tokens - length, until_near), (END_THINK,)
                 if room <= 0:
-                    if limit := self.append(self._chat.encode_markup(f"\n{END_THINK}\n\n")):
+                    if limit := self._close_thinking(is_near=until_near <= 0):
                         return limit
                     text = prefill + self._chat.decode(self.tokens[start:])
                     continue
@@ -120,6 +119,8 @@ class TurnSampler:
                     return self._cut_off()
                 if not text:  # The model may be about to think.
                     room = min(room, config.max_thinking_tokens)
+                    if THINK in str(self._chat.template):
+                        room = min(room, max(until_near, _PREFILL_WINDOW))
 
             completion = await self._extend(generate, self._request(room, stop_texts, length))
             if completion.finish == "stop_id":
@@ -140,6 +141,12 @@ class TurnSampler:
         reason = f"a turn was cut off at {self._config.max_turn_tokens} tokens (agent.max_turn_tokens)"
         return Limit("token_limit", reason)
 
+    def _close_thinking(self, is_near: bool) -> Limit | None:
+        """Near a cap it says why, unless that would take half of the tokens that are left."""
+        closing = f"\n{END_THINK}\n\n"
+        told = self._chat.encode_markup(f"\n{END_OF_THOUGHT}{closing}")
+        return self.append(told if is_near and not self.exhausted(2 * len(told)) else self._chat.encode_markup(closing))
+
     def _answer_length(self, start: int, text: str) -> int:
         """How many tokens the turn has sampled since its thinking first closed."""
         if END_THINK in text:
@@ -148,9 +155,10 @@ class TurnSampler:
         return sum(logprob is not None for logprob in self.logprobs[start:])
 
     def _request(self, room: int, stop_texts: tuple[str, ...], offset: int) -> Request:
+        longest = min(self._context_length, self._config.max_total_tokens or self._context_length)
         return Request(
             prompt=list(self.tokens),
-            max_tokens=min(room, self._tokens_left, self._context_length - len(self.tokens)),
+            max_tokens=min(room, self._tokens_left, longest - len(self.tokens)),
             adapter=self._whole.adapter,
             seed=derive_seed(self._whole.seed, self._turns, offset),
             temperature=self._whole.temperature,

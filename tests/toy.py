@@ -12,13 +12,13 @@ DIGITS = {"red": 1, "blue": 2, "gold": 3, "pink": 4}
 SYSTEM = "Colours"
 
 
-def _question(rng):
+def question_and_digit(rng):
     colour = rng.choice(list(DIGITS))
     return f"{''.join(rng.choices('xyzvw', k=5))} {colour}", DIGITS[colour]
 
 
 def _pretraining_chat(rng):
-    (question, digit), kind = _question(rng), rng.random()
+    (question, digit), kind = question_and_digit(rng), rng.random()
     if kind < 0.1:
         text = "".join(rng.choices("abcdefghijklmnopqrstuvwxyz  ", k=rng.randint(10, 40))) + rng.choice(".?")
         return [{"role": "system", "content": "You"}, {"role": "user", "content": text}], "ok"
@@ -30,7 +30,7 @@ def _pretraining_chat(rng):
     return [{"role": "system", "content": SYSTEM}, {"role": "user", "content": question}], f"0 to {digit}"
 
 
-def _pretrain(folder):
+def pretrain(folder, chat):
     save_tiny_model(
         folder, hidden_size=64, head_dim=32, num_attention_heads=2, intermediate_size=64, initializer_range=0.1
     )
@@ -38,7 +38,7 @@ def _pretrain(folder):
     optimizer, rng = torch.optim.AdamW(model.parameters(), 3e-3), random.Random(0)
     for _ in range(200):
         rows, labels = [], []
-        for messages, answer in (_pretraining_chat(rng) for _ in range(12)):
+        for messages, answer in (chat(rng) for _ in range(12)):
             prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
             reply = [*tokenizer.encode(answer), tokenizer.eos_token_id]
             rows.append(torch.tensor(prompt + reply))
@@ -52,9 +52,9 @@ def _pretrain(folder):
 
 def write_toy_job(folder):
     """Returns the config's path."""
-    _pretrain(folder / "model")
+    pretrain(folder / "model", _pretraining_chat)
     rng = random.Random(1)
-    rows = [dict(zip(("prompt", "answer"), _question(rng), strict=True)) for _ in range(240)]
+    rows = [dict(zip(("prompt", "answer"), question_and_digit(rng), strict=True)) for _ in range(240)]
     (folder / "tasks.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     config = {
         "model": "model",

@@ -60,6 +60,10 @@ class GrpoSettings(Settings):
     kl_weight: NonNegativeFloat = 0.0
     token_target: PositiveFloat | None = None
     """For the mean of an episode's sampled tokens. The hard cap is `agent.max_tokens`."""
+    total_token_target: PositiveFloat | None = None
+    """For the mean of all its tokens, prompt and results included. The hard cap is `agent.max_total_tokens`."""
+    tool_call_target: PositiveFloat | None = None
+    """For the mean of its tool calls. The hard cap is `agent.max_tool_calls`."""
 
 
 class Config(Settings):

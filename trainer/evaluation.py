@@ -82,7 +82,7 @@ def results_by_source(before: Evaluation, after: Evaluation) -> dict[str, HeldOu
 def transcript_of(episode: Episode) -> Transcript:
     return Transcript(
         question=str(episode.task.messages[-1]["content"]),
-        turns=[Turn(text=step.text, observations=[call.observation for call in step.calls]) for step in episode.steps],
+        turns=[Turn(text=step.text, observations=step.observations) for step in episode.steps],
         status=episode.verdict.status,
         reason=episode.verdict.reason,
     )

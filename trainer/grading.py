@@ -60,7 +60,7 @@ async def rewarded(grader: Grader, task: Task, group: Sequence[Episode], positio
         return list(group)
     grades = await grader.grade(task, list(map(_attempt, group)), [episode.verdict for episode in group], position)
     return [
-        replace(episode, verdict=grade.verdict, rewards=grade.components, shaping=grade.shaping)
+        replace(episode, verdict=grade.verdict, rewards=grade.components, shaping=grade.shaping, penalty=grade.penalty)
         for episode, grade in zip(group, grades, strict=True)
     ]
 

@@ -46,6 +46,17 @@ class HeldOutResult(BaseModel):
         return cls(before=gain.before, after=gain.after, gain=gain.gain, interval=interval, groups=gain.groups)
 
 
+class Alarm(BaseModel):
+    """A sign that a stage learnt something other than its tasks."""
+
+    kind: str
+    stage: int
+    step: int
+    sentence: str
+    example_step: int | None
+    """The last step until then of which failed episodes were kept."""
+
+
 class LogEntry(BaseModel):
     name: str
     run: int

@@ -133,6 +133,7 @@ class Run:
             data=manifest.data,
             training=report.sentence,
             counts=report.counts,
+            alarms=list(report.alarms),
             evidence=evidence,
         )
         folder.add(record, lambda path: save_checkpoint(path, candidate, self._data.trained_on))

@@ -10,15 +10,17 @@ from statistics import fmean
 from ..rollouts.episode import Episode
 from ..verifiers.grader import Grader
 from ..verifiers.reward_calls import Position
+from .credit.budgets import duals_in
 from .evaluation import transcript_of
 from .lineage.folder import RunFolder, read_model, write_model
 from .lineage.resume import ResumeState
 from .stages.grpo import Grpo, GrpoState
 from .stages.stage import Metrics, Stage, StageReport, Workbench
 from .stages.star import Star, StarState
+from .tracking.alarms import Watch, examples_command
 from .tracking.dashboard import Dashboard
 from .tracking.episodes import EpisodeFile
-from .tracking.metrics import MetricsFile
+from .tracking.metrics import MetricsFile, read_rows
 from .vetting import Vetting
 
 _TITLES = {"star": "STaR", "grpo": "GRPO"}
@@ -58,6 +60,8 @@ async def train(bench: Workbench, folder: RunFolder, dashboard: Dashboard) -> St
         save()
     del saved
     episodes = EpisodeFile(folder.path, config, index, metrics.rows)
+    watch = Watch(folder.path, index + 1)
+    alarms = watch.read(read_rows(folder.metrics_path))
     saved_at = time.monotonic()
     try:
         with progress.phase(label, stage.progress) as show:
@@ -68,6 +72,9 @@ async def train(bench: Workbench, folder: RunFolder, dashboard: Dashboard) -> St
                 place = {"stage": index + 1, "kind": kind, "progress": stage.progress, "seconds": now - began}
                 row = metrics.append(place | advance.metrics | _components(advance.episodes))
                 episodes.append(row, advance.episodes)
+                for alarm in watch.read([row]):
+                    alarms.append(alarm)
+                    progress.say(f"{alarm.sentence} For examples: {examples_command(alarm, folder.path)}")
                 dashboard.log(row)
                 if wanted := config.wandb.transcripts:
                     shown = advance.episodes[:: max(1, len(advance.episodes) // wanted)][:wanted]
@@ -85,17 +92,17 @@ async def train(bench: Workbench, folder: RunFolder, dashboard: Dashboard) -> St
         await stage.close()
     if kind == "star":
         write_model(folder.traces_path / f"{index + 1:02}.json", stage.state)
-    return stage.report()
+    return replace(stage.report(), alarms=alarms)
 
 
 def _build_stage(bench: Workbench, folder: RunFolder, saved: str | None) -> Stage:
-    """A new stage inherits the budget's multiplier, or the traces, of the run's last stage of its kind."""
+    """A new stage inherits the budgets' multipliers, or the traces, of the run's last stage of its kind."""
     run = folder.manifest()
     if bench.config.schedule[bench.stage_index - run.first_stage] == "grpo":
         if saved:
             return Grpo(bench, GrpoState.model_validate_json(saved))
-        multipliers = [r.counts["multiplier"] for r in folder.records(run.number) if "multiplier" in r.counts]
-        return Grpo(bench, GrpoState(multiplier=multipliers[-1] if multipliers else 0.0))
+        counts = {key: value for record in folder.records(run.number) for key, value in record.counts.items()}
+        return Grpo(bench, GrpoState(duals=duals_in(counts)))
     if saved:
         return Star(bench, StarState.model_validate_json(saved))
     earlier = (folder.traces_path / f"{number:02}.json" for number in range(bench.stage_index, run.first_stage, -1))

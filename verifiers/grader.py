@@ -24,6 +24,8 @@ class Grade:
     verdict: Verdict
     components: dict[str, float | None] = field(default_factory=dict)
     shaping: float = 0.0
+    penalty: float = 0.0
+    """The part of `shaping` from functions that gave less than 0."""
 
 
 class Grader:
@@ -113,7 +115,7 @@ class Grader:
         verified = verdict is not _LEFT_TO_FUNCTIONS
         components: dict[str, float | None] = {}
         outcomes = [(1.0, verdict)] if verified else []
-        shaping = 0.0
+        shaping = penalty = 0.0
         for function, value in zip(self.functions, values, strict=True):
             components[function.name] = value.number
             components |= {f"{function.name}/{name}": number for name, number in value.logged.items()}
@@ -121,6 +123,7 @@ class Grader:
                 continue
             if function.config.role == "shaping":
                 shaping += function.config.weight * value.number
+                penalty += min(function.config.weight * value.number, 0.0)
             elif attempt.answer is not None:
                 outcome, surplus = _outcome(function, value.number, value.reason)
                 outcomes.append((function.config.weight, outcome))
@@ -130,8 +133,9 @@ class Grader:
         if error := next((value.error for value in values if value.error), None):
             return Grade(Verdict(None, error), components)
         if attempt.answer is None:
-            return Grade(verdict if verified else Verdict(0.0, "there is no finished answer"), components, shaping)
-        return Grade(_overall(outcomes), components, shaping)
+            unfinished = verdict if verified else Verdict(0.0, "there is no finished answer")
+            return Grade(unfinished, components, shaping, penalty)
+        return Grade(_overall(outcomes), components, shaping, penalty)
 
 
 def _outcome(function: RewardFunction, number: float, reason: str) -> tuple[Verdict, float]:

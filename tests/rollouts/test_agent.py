@@ -13,10 +13,12 @@ from tiny_tokenizers import FAMILIES, tiny_tokenizer
 from tool_use import chat_for, ends_with_reference, tagged
 
 from weightloop.rollouts.agent import Agent
+from weightloop.rollouts.caps import END_OF_THOUGHT, LOW_ON_TOKENS, OUT_OF_CALLS, Caps
 from weightloop.rollouts.chat import ChatFormat
 from weightloop.rollouts.config import AgentConfig
 from weightloop.rollouts.tools.sql import SQL_TOOLS
 from weightloop.rollouts.tools.tool import Tool
+from weightloop.trainer import load_config
 from weightloop.verifiers.base import Settings
 from weightloop.verifiers.task import Task, Verdict
 
@@ -169,7 +171,7 @@ class TestThinking:
     def test_unfinished_thinking_scores_zero(self, task, family, reply):
         assert run(agent_for(family, [reply]), task).verdict.score == 0
         length = len(chat_for(family).encode_markup(reply))
-        assert_limited(run(agent_for(family, [reply], max_tokens=length), task), "token_limit")
+        assert_limited(run(agent_for(family, [reply, "x" * 9 + "12"], max_tokens=length), task), "token_limit")
 
     @pytest.mark.parametrize(("family", "opening"), [("qwen3", "<think>"), ("qwen3_thinking_2507", "")])
     @pytest.mark.parametrize("max_turn_tokens", [3, 50])
@@ -305,17 +307,83 @@ class TestLimits:
         caps = {
             name: data.draw(st.integers(1, 200)) for name in ("max_tokens", "max_turn_tokens", "max_thinking_tokens")
         }
+        spare, calls = data.draw(st.none() | st.integers(1, 400)), data.draw(st.none() | st.integers(1, 2))
+        total = spare and len(agent_for(family, [], **SQL).prompt_tokens(task)) + spare
+        caps |= {"max_total_tokens": total, "max_tool_calls": calls}
         agent = agent_for(family, lambda _: data.draw(replies), **caps, **SQL)
         agent.engine.context_length = len(agent.prompt_tokens(task)) + data.draw(st.integers(1, 400))
         episode = run(agent, task)
 
         assert len(episode.tokens) == len(episode.logprobs) <= agent.engine.context_length
         assert episode.generated_tokens <= caps["max_tokens"]
+        assert total is None or len(episode.tokens) <= total
+        assert calls is None or sum(call.ok for call in episode.calls) <= calls
         for step in episode.steps:
             sampled = sum(step.start <= position < step.end for position in episode.sampled_positions)
             assert 0 < sampled <= caps["max_turn_tokens"] + caps["max_thinking_tokens"]
         assert episode.verdict.score is not None
         assert (episode.answer is None) == (episode.ending != "answered")
+
+
+class TestNearACap:
+    @pytest.mark.parametrize("family", FAMILIES)
+    def test_an_episode_that_stays_clear_is_told_nothing(self, task, family):
+        script = after_prefill(family, sql_call(family), "12")
+        free = run(agent_for(family, script, max_turns=2, **SQL), task)
+        caps = {"max_tokens": 2 * free.generated_tokens, "max_total_tokens": 2 * len(free.tokens), "max_tool_calls": 2}
+        capped = run(agent_for(family, script, max_turns=2, **caps, **SQL), task)
+        assert capped == free
+        assert not any(step.notice for step in free.steps)
+
+    def test_the_quick_start_cannot_come_near_before_its_last_turn(self):
+        agent = load_config("quickstart").agent
+        assert Caps(agent, 0).until_near(agent.max_turn_tokens, 0) > 0
+
+    @pytest.mark.parametrize("family", FAMILIES)
+    @pytest.mark.parametrize("cap", ["max_tokens", "max_total_tokens", "max_tool_calls"])
+    def test_the_agent_is_told_without_loss_and_answers(self, task, family, cap):
+        script = after_prefill(family, sql_call(family, QUERY + " " * 400), "12")
+        free = run(agent_for(family, script, max_turn_tokens=999, **SQL), task)
+        size = {"max_tokens": free.generated_tokens + 40, "max_total_tokens": len(free.tokens) + 100}.get(cap, 1)
+        agent = agent_for(family, script, max_turn_tokens=999, **{cap: size}, **SQL)
+        episode = run(agent, task)
+        first, second = episode.steps
+        notice = OUT_OF_CALLS if cap == "max_tool_calls" else LOW_ON_TOKENS
+        assert first.observations == ["12", notice]
+        assert f"12\n\n{notice}" in agent.chat.decode(episode.tokens[first.end : second.start]).replace("\\n", "\n")
+        assert set(episode.logprobs[first.end : second.start]) == {None}
+        assert episode.verdict.score == 1
+
+    def test_calls_past_the_cap_are_not_run(self, task):
+        ran = []
+
+        async def note(task, pair):
+            ran.append(pair.a)
+            return "noted"
+
+        script = ["\n".join(tagged("add", a=a, b=0) for a in (1, 2, 3)), tagged("add", a=4, b=0)]
+        episode = run(agent_for("qwen3", script, extra_tools=[Tool("add", "", Pair, note)], max_tool_calls=2), task)
+        assert (ran, [call.ok for call in episode.calls]) == ([1, 2], [True, True, False])
+        assert_limited(episode, "call_limit")
+
+    def test_a_result_too_long_for_the_total_is_withheld(self, task):
+        script = [sql_call("smollm2", "SELECT hex(zeroblob(200)) FROM pets, (VALUES (1), (2), (3), (4))"), "12"]
+        total = len(agent_for("smollm2", [], **SQL).prompt_tokens(task)) + 250
+        agent = agent_for("smollm2", script, max_total_tokens=total, **SQL)
+        episode = run(agent, task)
+        assert "too long" in episode.steps[0].notice and "0000" not in agent.chat.decode(episode.tokens)
+        assert episode.verdict.score == 1
+
+    @pytest.mark.parametrize(("family", "opening"), [("qwen3", "<think>"), ("qwen3_thinking_2507", "")])
+    def test_thinking_is_closed_in_time_to_answer(self, task, family, opening):
+        agent = agent_for(family, [opening + "x" * 999, "12"], max_tokens=100)
+        episode = run(agent, task)
+        assert (episode.answer, episode.generated_tokens) == ("12", 83)
+        assert END_OF_THOUGHT in episode.steps[0].text and END_OF_THOUGHT not in sampled_text(agent, episode)
+
+    @pytest.mark.parametrize("family", ["smollm2", "qwen3"])
+    def test_an_answer_is_not_interrupted(self, task, family):
+        assert run(agent_for(family, ["x" * 97 + "12"], max_tokens=100), task).answer == "x" * 97 + "12"
 
 
 class TestRequests:

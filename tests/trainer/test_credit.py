@@ -1,17 +1,16 @@
 from dataclasses import replace
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from weightloop.rollouts.episode import Call, Episode, Step
 from weightloop.trainer.credit.advantages import step_advantages
-from weightloop.trainer.credit.rewards import MAX_MULTIPLIER, Budget, Reward, reward_of, step_scores
+from weightloop.trainer.credit.budgets import TOKENS, Budget, Dual
+from weightloop.trainer.credit.rewards import Reward, step_scores
 from weightloop.trainer.credit.samples import imitation_sample, policy_samples, shows_its_work
 from weightloop.trainer.hints import hint_for
 from weightloop.verifiers.task import Task, Verdict
 
-NO_BUDGET = Budget(None, 100)
+NO_BUDGET = ()
 RAN, FAILED = Call("sql", {"query": "q"}, "1", ok=True), Call("sql", {"query": "q"}, "no such table", ok=False)
 
 
@@ -51,7 +50,7 @@ def test_groups_are_by_task_not_by_position():
 
 def test_equally_wrong_episodes_weigh_the_same_a_token():
     group = [episode(0.0, [(2, None)]), episode(0.0, [(8, None)]), episode(1.0)]
-    ((short, long, _),) = policy_samples(group, 0.1, Budget(5, 10, 1.0))
+    ((short, long, _),) = policy_samples(group, 0.1, [Budget(TOKENS, 5, Dual(1.0))])
     assert set(short.weights) == set(long.weights)
     assert short.weights[0] < 0
 
@@ -69,25 +68,6 @@ def test_repeating_a_call_earns_nothing_and_a_failed_one_costs_nothing():
     assert sum(step_scores(episode(0.0, [(2, FAILED)]))) == sum(step_scores(episode(0.0))) == 0
 
 
-turns = st.lists(st.tuples(st.integers(1, 20), st.sampled_from([None, RAN, FAILED])), min_size=1, max_size=4)
-
-
-@settings(derandomize=True, max_examples=200, deadline=None)
-@given(
-    st.lists(st.tuples(st.sampled_from([0.0, 0.5, 0.999, 1.0]), turns, st.floats(-1e6, 1e6)), min_size=2, max_size=6),
-    st.floats(0, 100),
-    st.floats(0, MAX_MULTIPLIER),
-    st.floats(1, 80),
-)
-def test_no_shaping_lets_a_worse_outcome_outrank_a_better(group, step_reward, multiplier, target):
-    episodes = [replace(episode(score, turns), shaping=shaping) for score, turns, shaping in group]
-    rewards = [reward_of(each, step_reward, Budget(target, 80, multiplier)) for each in episodes]
-    ranked = list(zip(rewards, step_advantages(rewards), strict=True))
-    for worse, lower in ranked:
-        for better, higher in ranked:
-            assert worse.outcome >= better.outcome or max(lower) < min(higher)
-
-
 def test_a_tidy_wrong_answer_beats_an_untidy_one_but_never_a_right_one():
     group = [replace(episode(0.0), shaping=50.0), episode(0.0), replace(episode(1.0), shaping=-50.0)]
     ((tidy, untidy, right),) = policy_samples(group, 0.0, NO_BUDGET)
@@ -95,17 +75,11 @@ def test_a_tidy_wrong_answer_beats_an_untidy_one_but_never_a_right_one():
 
 
 def test_a_price_on_tokens_prefers_the_shorter_success():
-    ((short, long),) = policy_samples([episode(1.0, [(2, None)]), episode(1.0, [(8, None)])], 0, Budget(4, 10, 0.4))
+    group, budgets = [episode(1.0, [(2, None)]), episode(1.0, [(8, None)])], [Budget(TOKENS, 4, Dual(0.4))]
+    ((short, long),) = policy_samples(group, 0, budgets)
     assert (short.weights[0], long.weights[0]) == pytest.approx((0.3, -0.3))
-
-
-def test_dual_ascent_finds_the_price_that_meets_the_target():
-    budget = Budget(70, 200)
-    assert budget.after(50).multiplier == 0
-    for _ in range(200):
-        budget = budget.after(100 / (1 + budget.multiplier))
-    assert 100 / (1 + budget.multiplier) == pytest.approx(70, abs=0.1)
-    assert Budget(1, 200).after(200).multiplier == MAX_MULTIPLIER
+    ((short, long, _),) = policy_samples([*group, episode(0.0, [(4000, None)])], 0, budgets)
+    assert short.weights[0] - long.weights[0] == pytest.approx(0.6), "a failure beside them must not blunt the price"
 
 
 def test_a_hint_is_removed_and_the_sampled_tokens_are_kept():

@@ -36,7 +36,7 @@ def test_each_part_of_the_reward_is_kept(tmp_path):
     assert (right.turns[0].text, right.turns[0].observations) == (HOSTILE, [f"row of {HOSTILE}"])
     assert (right.score, right.step_scores, right.step_reward, right.token_charge) == (1, [1], 0.25, 0.5 * 5 / 10)
     assert (right.rewards, right.shaping) == ({"style": 0.5, "brevity": None}, 0.05)
-    assert (wrong.score, wrong.step_reward, wrong.token_charge, wrong.attempt) == (0, 0, 0.5 * 400 / 10, 2)
+    assert (wrong.score, wrong.step_reward, wrong.token_charge, wrong.attempt) == (0, 0, right.token_charge, 2)
     assert (ungraded.status, ungraded.score, ungraded.token_charge) == ("error", None, None)
     assert [(e.step, e.token_charge) for e in read_episodes(tmp_path)][:3] == [(1, None)] * 3
 

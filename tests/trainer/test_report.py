@@ -148,7 +148,7 @@ def test_the_page_does_not_grow_with_the_steps_and_keeps_a_lone_spike(tmp_path):
         write_report(tmp_path)
         sizes.append((tmp_path / "report.html").stat().st_size)
     assert sizes[1] < 1.1 * sizes[0] < 120_000
-    (chart,) = charts(History({"step": n, "sampler_gap": float(n == 77_777)} for n in range(1, 100_001)), None)
+    (chart,) = charts(History({"step": n, "sampler_gap": float(n == 77_777)} for n in range(1, 100_001)), {})
     (spike,) = re.findall(r"([\d.]+),0\b", chart.lines[0].spread)
     assert float(spike) == pytest.approx(77.8, abs=0.4) and chart.levels[-1] == (0, "1")
 
@@ -156,7 +156,7 @@ def test_the_page_does_not_grow_with_the_steps_and_keeps_a_lone_spike(tmp_path):
 @settings(max_examples=150, derandomize=True, deadline=None)
 @given(st.lists(st.floats() | st.floats(-3, 3), min_size=1, max_size=30))
 def test_any_numbers_are_drawn_inside_the_chart_or_counted(losses):
-    found = charts(History({"step": step, "loss": loss} for step, loss in enumerate([0.0, *losses], 1)), None)
+    found = charts(History({"step": step, "loss": loss} for step, loss in enumerate([0.0, *losses], 1)), {})
     (chart,) = found
     numbers = [float(number) for number in re.split("[M, ]", chart.lines[0].path) if number]
     assert all(0 <= number <= 100 for number in numbers) and 2 <= len(chart.levels) <= 7

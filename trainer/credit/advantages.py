@@ -16,14 +16,15 @@ def step_advantages(group: Sequence[Reward]) -> list[list[float]]:
     advantages = [[0.0] * len(reward.steps) for reward in group]
     shaping: list[dict[int, float]] = [
         {
-            index: fsum(group[index].steps[step:]) + group[index].shaping - group[index].charge
+            index: fsum(group[index].steps[step:]) + group[index].shaping
             for index in judged
             if step < len(group[index].steps)
         }
         for step in range(max((len(group[index].steps) for index in judged), default=0))
     ]
     scale = _shaping_scale(list(judged.values()), shaping)
-    outcomes = _centred(judged)
+    # Charges need no bound: no failure pays less than a success, and all failures pay the same.
+    outcomes = _centred({index: outcome - group[index].charge for index, outcome in judged.items()})
     for step, to_come in enumerate(shaping):
         for index, value in _centred(to_come).items():
             advantages[index][step] = outcomes[index] + scale * value

@@ -8,7 +8,8 @@ from ...rollouts.episode import Episode
 from ..hints import WRITTEN_KINDS
 from ..learner.sample import Sample
 from .advantages import step_advantages
-from .rewards import Budget, reward_of
+from .budgets import Budget
+from .rewards import rewards_of
 
 _CITES_HINT = re.compile(r"\bhint|\b(given|provided|correct) (answer|query|solution)\b", re.IGNORECASE)
 _NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
@@ -16,7 +17,7 @@ _LIST_MARKER = re.compile(r"^\W*\d+[.)]\s|\bstep \d+", re.IGNORECASE | re.MULTIL
 _LEAST_WORK = 60  # Characters before an answer that has no number.
 
 
-def policy_samples(episodes: Sequence[Episode], step_reward: float, budget: Budget) -> list[list[Sample]]:
+def policy_samples(episodes: Sequence[Episode], step_reward: float, budgets: Sequence[Budget]) -> list[list[Sample]]:
     """The samples of each task whose attempts differ in reward; the others have nothing to teach."""
     groups: dict[str, list[Episode]] = defaultdict(list)
     for episode in episodes:
@@ -24,7 +25,7 @@ def policy_samples(episodes: Sequence[Episode], step_reward: float, budget: Budg
             groups[episode.task.id].append(episode)
     teaching = []
     for group in groups.values():
-        advantages = step_advantages([reward_of(episode, step_reward, budget) for episode in group])
+        advantages = step_advantages(rewards_of(group, step_reward, budgets))
         if any(map(any, advantages)):
             pairs = zip(group, advantages, strict=True)
             teaching.append([policy_sample(episode, values) for episode, values in pairs if episode.generated_tokens])

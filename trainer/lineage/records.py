@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from ...rollouts.policy import Policy
 from ..gate.evidence import Evidence
-from ..results import HeldOutResult
+from ..results import Alarm, HeldOutResult
 
 FORMAT_VERSION = 1
 CONTINUED_FORMAT = 2
@@ -101,6 +101,7 @@ class Record(BaseModel):
     data: dict[str, str]
     training: str
     counts: dict[str, float]
+    alarms: list[Alarm] = []
     evidence: Evidence
     files: dict[str, str] = {}
     """The SHA-256 of the adapter's files."""

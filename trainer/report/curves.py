@@ -8,6 +8,8 @@ from itertools import groupby
 from statistics import fmean
 from typing import Any
 
+from ..credit.budgets import COSTS, TOKENS
+
 _POINTS = 160
 _LINES = 6
 _MARKED_SPACING = 4
@@ -71,16 +73,24 @@ class History:
         return {key: key.removeprefix(prefix) for key in sorted(self.series) if key.startswith(prefix)}
 
 
-def charts(history: History, token_target: float | None) -> list[Chart]:
+def charts(history: History, grpo: Mapping[str, Any]) -> list[Chart]:
     rewards = {"reward": "mean score (GRPO)", "solved": "tasks solved without a hint (STaR)"}
     components = {"step_score": "step score"} | history.under("rewards/")
     by_source = history.under("reward/") or history.under("solved/")
-    no_target = "" if token_target else " This run has no target."
+    targets = {cost: grpo.get(cost.target_key) for cost in COSTS}
+    others = {cost: target for cost, target in targets.items() if target and cost is not TOKENS}
+    prices = {cost.multiplier_key: f"λ of {cost.unit}" for cost in COSTS if targets[cost]} or {"multiplier": "λ"}
+    no_target = "" if any(targets.values()) else " This run has no target."
     found = [
         _chart(history, "Reward", "On training tasks.", rewards, share=True),
         _chart(history, "Reward by source", "On each source's training tasks.", by_source, share=True),
-        _chart(history, "Cost", "Sampled tokens in an episode.", {"episode_tokens": "tokens"}, rule=token_target),
-        _chart(history, "Multiplier λ", f"The price of tokens; 0 within the target.{no_target}", {"multiplier": "λ"}),
+        _chart(history, "Cost", "Sampled tokens in an episode.", {"episode_tokens": "tokens"}, rule=targets[TOKENS]),
+        *(
+            _chart(history, f"Cost: {cost.unit}", "The mean of an episode.", {cost.mean_key: cost.unit}, rule=target)
+            for cost, target in others.items()
+        ),
+        _chart(history, "Multiplier λ", f"The price of a cost; 0 within its target.{no_target}", prices),
+        _chart(history, "Entropy", "The mean surprisal of sampled tokens, in nats.", {"entropy": "entropy"}),
         _chart(history, "Sampler gap", "Sampler against learner, in log-probs.", {"sampler_gap": "gap"}),
         _chart(history, "Loss", "Each kind of stage has its own.", {"loss": "loss"}),
         _chart(history, "Reward components", "Means, before their weights.", components),

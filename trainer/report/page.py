@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from datetime import UTC, datetime, timedelta
+from itertools import groupby
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -14,6 +15,7 @@ from ...verifiers.storage import write_atomically
 from ..gate.evidence import ProbeResult
 from ..lineage.folder import RunFolder
 from ..lineage.log import read_log
+from ..tracking.alarms import Watch, examples_command
 from ..tracking.metrics import read_rows
 from ..tracking.text import clipped, printable
 from .comparison import compare_on_test
@@ -45,7 +47,10 @@ def write_report(run: str | Path, out: str | Path | None = None, number: int | N
     records = {entry.name: folder.record(entry.name) for entry in log.checkpoints}
     entry, first, stages = log.runs[manifest.number - 1], manifest.first_stage, len(manifest.stages)
     others = {index + 1 for other in folder.manifest().runs if other.number != entry.number for index in other.stages}
-    history = History(row for row in read_rows(folder.metrics_path) if row.get("stage") not in others)
+    rows = [row for row in read_rows(folder.metrics_path) if row.get("stage") not in others]
+    history = History(rows)
+    by_stage = groupby(rows, lambda row: row.get("stage", 0))
+    alarms = [alarm for stage, steps in by_stage for alarm in Watch(folder.path, stage).read(steps)]
     own = [checkpoint for checkpoint in log.checkpoints if checkpoint.run == entry.number]
     ended = [*(records[checkpoint.name].stage_index for checkpoint in own), *manifest.empty_stages]
     done = 1 + max([first - 1, *ended]) - first
@@ -74,7 +79,8 @@ def write_report(run: str | Path, out: str | Path | None = None, number: int | N
             history=history,
             verdict=verdict,
             test=test,
-            charts=charts(history, manifest.config["grpo"]["token_target"]),
+            charts=charts(history, manifest.config["grpo"]),
+            alarms=[(alarm, examples_command(alarm, run)) for alarm in alarms],
             tree=lay_out([(entry.name, entry.parent) for entry in log.checkpoints]),
         )
     )

@@ -6,14 +6,16 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from math import ceil, inf
 from statistics import fmean
+from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from ...rollouts.episode import Episode
 from ...rollouts.model.adapter import Adapter
 from ...verifiers.task import Task
 from ..agreement import confirm_sampler
-from ..credit.rewards import MAX_MULTIPLIER, Budget, step_scores
+from ..credit.budgets import COSTS, MAX_MULTIPLIER, TOKENS, Budget, Dual, budgets_of, duals_in
+from ..credit.rewards import step_scores
 from ..credit.samples import policy_samples
 from ..learner.sample import Sample
 from .mixing import mixed, source_metrics
@@ -28,11 +30,17 @@ _STALE_WEIGHT = 0.1
 class GrpoState(BaseModel):
     steps: int = 0
     updates: int = 0
-    multiplier: float = 0.0
+    duals: dict[str, Dual] = {}
     pass_rates: dict[str, float] = {}
     """Of each task's most recent group."""
     teaching_share: float = 1.0
     """Of recent groups, to guess how many to draw."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_bare_multiplier(cls, saved: dict[str, Any]) -> dict[str, Any]:
+        """Earlier saves hold only the multiplier of sampled tokens."""
+        return {"duals": duals_in(saved)} | saved
 
 
 @dataclass(frozen=True)
@@ -55,8 +63,13 @@ class Grpo:
         return self.state.steps / self._settings.steps
 
     @property
-    def _budget(self) -> Budget:
-        return Budget(self._settings.token_target, self._bench.config.agent.max_tokens, self.state.multiplier)
+    def _budgets(self) -> list[Budget]:
+        return budgets_of(self._settings, self.state.duals)
+
+    @property
+    def _multipliers(self) -> dict[str, float]:
+        priced = {budget.cost.multiplier_key: budget.dual.multiplier for budget in self._budgets}
+        return {TOKENS.multiplier_key: 0.0} | priced
 
     async def advance(self) -> Advance:
         bench, settings, state = self._bench, self._settings, self.state
@@ -66,7 +79,7 @@ class Grpo:
             self._ahead.append(asyncio.create_task(self._sample(step, adapter, state.steps)))
         batch = await self._ahead.popleft()
         episodes = batch.episodes
-        groups = policy_samples(episodes, settings.step_reward, self._budget)
+        groups = policy_samples(episodes, settings.step_reward, self._budgets)
         learned = await bench.on_learner(lambda: self._learn(batch, [sample for group in groups for sample in group]))
 
         scores: dict[str, list[float]] = defaultdict(list)
@@ -74,12 +87,20 @@ class Grpo:
             if episode.verdict.score is not None:
                 scores[episode.task.id].append(episode.verdict.score)
         judged = [score for group in scores.values() for score in group]
-        cost = fmean(episode.generated_tokens for episode in episodes)
+        costs = {cost.mean_key: fmean(map(cost.of, episodes)) for cost in COSTS}
+        surprisals = [-logprob for episode in episodes for logprob in episode.logprobs if logprob is not None]
+        shaped = [
+            episode.verdict.score + settings.step_reward * sum(step_scores(episode)) + episode.shaping
+            for episode in episodes
+            if episode.verdict.score is not None
+        ]
         metrics: Metrics = {
             "reward": fmean(judged) if judged else None,
             "step_score": fmean(sum(step_scores(episode)) for episode in episodes),
-            "episode_tokens": cost,
-            "multiplier": state.multiplier,
+            "training_reward": fmean(shaped) if shaped else None,
+            "entropy": fmean(surprisals) if surprisals else None,
+            **costs,
+            **self._multipliers,
             "episodes": len(episodes),
             "errors": len(episodes) - len(judged),
             "groups": len(groups),
@@ -90,7 +111,10 @@ class Grpo:
         )
         state.pass_rates |= {task: fmean(group) for task, group in scores.items()}
         state.teaching_share = (state.teaching_share + len(groups) * settings.samples / len(episodes)) / 2
-        state.multiplier = self._budget.after(cost).multiplier
+        state.duals = {
+            budget.cost.multiplier_key: budget.dual.after(costs[budget.cost.mean_key] / budget.target - 1)
+            for budget in self._budgets
+        }
         state.updates += settings.updates if groups else 0
         state.steps += 1
         return Advance(metrics | learned, episodes)
@@ -105,9 +129,10 @@ class Grpo:
         sentence = f"GRPO made {state.updates} updates in {state.steps} steps."
         if not state.updates:
             sentence += " The attempts at each task all scored the same, which teaches nothing."
-        if state.multiplier >= MAX_MULTIPLIER:
-            sentence += f" The target of {self._settings.token_target:g} tokens is out of reach."
-        return StageReport(state.updates, {"steps": state.steps, "multiplier": state.multiplier}, sentence)
+        for budget in self._budgets:
+            if budget.dual.ascent >= MAX_MULTIPLIER:
+                sentence += f" The target of {budget.target:g} {budget.cost.unit} is out of reach."
+        return StageReport(state.updates, {"steps": state.steps, **self._multipliers}, sentence)
 
     def _learn(self, batch: _Batch, samples: list[Sample]) -> Metrics:
         bench, settings = self._bench, self._settings
@@ -144,7 +169,7 @@ class Grpo:
             seed = bench.seed("grpo", step)
             drawn = await bench.actor.attempt(tasks, adapter, settings.samples, settings.temperature, seed)
             episodes += drawn
-            teaching += len(policy_samples(drawn, settings.step_reward, self._budget))
+            teaching += len(policy_samples(drawn, settings.step_reward, self._budgets))
         return _Batch(episodes, adapter, drawn_at)
 
     def _draw(self, step: int, count: int) -> list[Task]:

@@ -17,6 +17,7 @@ from ..config import Config
 from ..interruption import Interruption
 from ..learner.interface import Learning
 from ..learner.sample import Sample
+from ..results import Alarm
 
 Metrics = dict[str, float | None]
 Result = TypeVar("Result")
@@ -91,6 +92,7 @@ class StageReport:
     updates: int
     counts: dict[str, float]
     sentence: str
+    alarms: Sequence[Alarm] = ()
 
 
 def decayed(rate: float, progress: float) -> float:

@@ -14,7 +14,8 @@ from pydantic import Field, ValidationError
 from ...rollouts.episode import Episode
 from ...verifiers.base import InputError
 from ..config import Config
-from ..credit.rewards import Budget, step_scores
+from ..credit.budgets import budgets_of, charges, duals_in
+from ..credit.rewards import step_scores
 from ..results import Transcript, Turn
 from .metrics import read_rows
 from .text import clipped
@@ -45,7 +46,7 @@ class StoredEpisode(Transcript):
     step_scores: list[float] | None = None
     step_reward: float | None = None
     token_charge: float | None = None
-    """With `step_reward`, None outside GRPO and without a score."""
+    """For all budgets. With `step_reward`, None outside GRPO and without a score."""
     shaping: float | None = None
     rewards: dict[str, float | None] = Field(default_factory=dict)
 
@@ -80,22 +81,23 @@ class EpisodeFile:
             # Room is tested before a group's size is known, or short groups would be kept more often than long ones.
             if self._size >= room:
                 return
-            stored = [self._stored(row, episode, number, len(group)) for number, episode in enumerate(group, 1)]
+            paid = charges(group, budgets_of(self._config.grpo, duals_in(row)))
+            stored = [self._stored(row, each, paid[index], index + 1, len(group)) for index, each in enumerate(group)]
             values = [episode.model_dump(exclude_defaults=True) for episode in stored]
             line = json.dumps({"format": FORMAT_VERSION, "step": row["step"], "episodes": values}).encode() + b"\n"
             if self._size + len(line) <= self._most:
                 with self._path.open("ab") as file:
                     self._size += file.write(line)
 
-    def _stored(self, row: Mapping[str, Any], episode: Episode, attempt: int, attempts: int) -> StoredEpisode:
+    def _stored(
+        self, row: Mapping[str, Any], episode: Episode, charge: float, attempt: int, attempts: int
+    ) -> StoredEpisode:
         grpo, scores = self._config.grpo, step_scores(episode)
         is_shaped = row["kind"] == "grpo" and episode.verdict.score is not None
-        budget = Budget(grpo.token_target, self._config.agent.max_tokens, row.get("multiplier", 0.0))
         return StoredEpisode(
             question=_clip(str(episode.task.messages[-1]["content"])),
             turns=[
-                Turn(text=_clip(step.text), observations=[_clip(call.observation) for call in step.calls])
-                for step in episode.steps
+                Turn(text=_clip(step.text), observations=list(map(_clip, step.observations))) for step in episode.steps
             ],
             status=episode.verdict.status,
             reason=_clip(episode.verdict.reason),
@@ -110,7 +112,7 @@ class EpisodeFile:
             score=episode.verdict.score,
             step_scores=scores,
             step_reward=grpo.step_reward * sum(scores) if is_shaped else None,
-            token_charge=budget.charge(episode) if is_shaped else None,
+            token_charge=charge if is_shaped else None,
             shaping=episode.shaping,
             rewards=episode.rewards,
         )
