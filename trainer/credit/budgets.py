@@ -8,7 +8,7 @@ from typing import Any
 from ...rollouts.episode import Episode
 
 MAX_MULTIPLIER = 2.0
-_RATE, _GAIN = 0.15, 6.0
+_RATE, _GAIN = 0.3, 6.0
 _LEVEL_RATE, _TREND_RATE = 0.6, 0.3
 # Steps for which Adam's momentum goes on cutting a cost after its price has gone.
 _LOOK_AHEAD = 8
