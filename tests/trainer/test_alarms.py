@@ -57,7 +57,7 @@ def test_a_hacked_shaping_reward_is_said_once_with_a_command_that_shows_it(toy_j
     job = {"extends": str(toy_job), "verifier": None, "rewards": rewards, "audit": False, "stages": ["grpo"]}
     (tmp_path / "job.yaml").write_text(json.dumps(job | {"gate": {"samples": 1, "max_groups": 8}}))
     run = tmp_path / "my run"
-    evolve(load_config(tmp_path / "job.yaml", ["grpo.steps=24", "grpo.learning_rate=7e-4"]), run)
+    evolve(load_config(tmp_path / "job.yaml", ["grpo.steps=30", "grpo.learning_rate=3e-3", "grpo.samples=8"]), run)
 
     (record,) = RunFolder(run).records()
     (alarm,) = (alarm for alarm in record.alarms if alarm.kind == "reward_hacking")
