@@ -50,5 +50,5 @@ def read_adapter_config(folder: Path) -> dict[str, Any]:
     except (OSError, ValueError) as error:
         raise InputError(f"{path} cannot be read: {error}") from error
     if not isinstance(config, dict) or config.get("peft_type") != "LORA":
-        raise InputError(f"{path} does not describe a LoRA adapter, the only kind that is supported.")
+        raise InputError(f"{path} does not describe a LoRA adapter, the only kind that can be trained on or served.")
     return config
