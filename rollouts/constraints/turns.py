@@ -62,12 +62,14 @@ class _ConstrainedSampler(TurnSampler):
             length = len(self.tokens) - start
             if limit := self.exhausted():
                 return limit
+            until_near = self.caps.until_near(self.sampled, len(self.tokens))
+            room = min(self._config.max_thinking_tokens - length, until_near)
             # The token that closed the thinking may have run on into the reply, where it was under no constraint.
-            if length >= self._config.max_thinking_tokens or END_THINK in text:
-                if limit := self.append(self._chat.encode_markup(f"\n{END_THINK}\n\n")):
+            if room <= 0 or END_THINK in text:
+                if limit := self._close_thinking(is_near=until_near <= 0):
                     return limit
                 continue
-            request = self._request(self._config.max_thinking_tokens - length, (END_THINK,), length)
+            request = self._request(room, (END_THINK,), length)
             if (await self._extend(generate, request)).finish == "stop_id":
                 return None
         return self.exhausted() or self._judge(await self._reply(generate, start, None))

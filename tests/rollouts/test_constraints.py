@@ -154,6 +154,12 @@ def test_thinking_is_free_and_the_reply_after_it_is_not(tiny_source):
     assert {episode.steps[0].text.strip() for episode in silent} == {"a"}
 
 
+def test_thinking_is_closed_near_the_cap_so_that_the_constrained_reply_still_comes(tiny_source):
+    settings = {"max_tokens": 20, "max_thinking_tokens": 100}
+    episodes = sampled(tiny_source("qwen3"), {"answer": {"regex": "y|n"}}, 40, **settings)
+    assert any("almost out of tokens" in episode.steps[0].text and episode.answer for episode in episodes)
+
+
 def test_removing_a_hint_moves_the_spans(tiny_source):
     (episode,) = sampled(tiny_source(), {"answer": {"regex": "[0-9]{4}"}}, 1)
     sample = imitation_sample(episode, [1, 2])
