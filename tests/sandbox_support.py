@@ -82,7 +82,7 @@ def bubblewrap():
     """A wrapper as the manual gives it, or a skip."""
     folders = {"/usr", "/bin", "/lib", "/lib64", sys.prefix, sys.base_prefix}
     binds = " ".join(f"--ro-bind-try {folder} {folder}" for folder in sorted(folders))
-    command = f"bwrap --unshare-all {binds} --proc /proc --dev /dev --tmpfs /tmp"
+    command = f"bwrap --unshare-all --proc /proc --dev /dev --tmpfs /tmp {binds}"
     if not shutil.which("bwrap") or subprocess.run([*command.split(), "true"], capture_output=True).returncode:
         pytest.skip("bubblewrap is absent or cannot make namespaces here")
     return command
