@@ -266,3 +266,11 @@ def test_the_filter_of_each_architecture(machine, openat, socket):
     assert verdict_of(program, own, openat, 0, 0, os.O_TRUNC) != seccomp.ALLOW
     assert verdict_of(program, own, 0x40000000 + openat) != seccomp.ALLOW
     assert verdict_of(program, 0x40000003, 0) == seccomp.KILL
+
+
+def test_children_that_end_while_a_shell_forks_do_not_fail_it():
+    pipelines = "for i in $(seq 60); do true | true | true | true; done; true & wait; echo done"
+    with Sandbox() as sandbox:
+        for command in (pipelines, f"sh -c '{pipelines}'"):
+            run = sandbox.run_command_sync(command)
+            assert (run.stdout, run.stderr) == ("done\n", "")

@@ -12,7 +12,7 @@ import struct
 import time
 
 from .seccomp import SIGNALS, STARTS
-from .syscalls import AUDIT_ARCHITECTURES, JUDGED, numbers
+from .syscalls import AUDIT_ARCHITECTURES, HARMLESS, JUDGED, numbers
 from .usage import MAX_TASKS, TOO_MANY_TASKS, Meter, descendants
 
 _RECEIVE, _SEND, _CARRY_ON = 0xC0502100, 0xC0182101, 1
@@ -20,7 +20,9 @@ _CURRENT_FOLDER, _NO_FOLLOW = -100, 0x100
 _NOW, _OMIT = (1 << 30) - 1, (1 << 30) - 2
 _BOTH_NOW = struct.pack("4q", 0, _NOW, 0, _NOW)
 _MACHINE = os.uname().machine
-_NAMES = {n: name for name, n in numbers(JUDGED, _MACHINE).items()} if _MACHINE in AUDIT_ARCHITECTURES else {}
+_NUMBERS = numbers(HARMLESS + JUDGED, _MACHINE) if _MACHINE in AUDIT_ARCHITECTURES else {}
+_NAMES = {number: name for name, number in _NUMBERS.items()}
+_RESTART = 0x10000000
 
 
 class Referee:
@@ -46,6 +48,8 @@ class Referee:
         elif name in STARTS:
             if not self._has_room():
                 error, limit = errno.EAGAIN, TOO_MANY_TASKS
+        elif name == "rt_sigaction":
+            _restart_after_handler(caller, arguments[1])
         elif name in SIGNALS:
             error = self._judge_signal(caller, _signed(arguments[0]))
         else:
@@ -115,6 +119,15 @@ def _signed(argument: int) -> int:
 def _peek(caller: int, address: int, length: int) -> bytes:
     with open(f"/proc/{caller}/mem", "rb", buffering=0) as memory:
         return os.pread(memory.fileno(), length, address)
+
+
+def _restart_after_handler(caller: int, action: int) -> None:
+    """A child's end would interrupt a fork that waits for its ruling, and dash gives up on a fork that fails."""
+    with contextlib.suppress(OSError, OverflowError, struct.error):
+        handler, flags = struct.unpack("QQ", _peek(caller, action, 16))
+        if handler > 1:  # neither the default nor ignored
+            with open(f"/proc/{caller}/mem", "r+b", buffering=0) as memory:
+                os.pwrite(memory.fileno(), struct.pack("Q", flags | _RESTART), action + 8)
 
 
 def _times(raw: bytes, file: os.stat_result) -> tuple[int, int]:

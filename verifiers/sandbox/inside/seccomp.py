@@ -4,6 +4,7 @@ import ctypes
 import errno
 import fcntl
 import os
+import signal
 import struct
 import termios
 
@@ -30,6 +31,7 @@ Program = list[tuple[int, int, int, int]]
 def ask_supervisor() -> int:
     """Installs the filter that pauses calls for a ruling, and returns the descriptor that they are heard on."""
     rules = {name: _always(ASK) for name in (*STARTS, *SIGNALS, *FILE_CHANGES)}
+    rules["rt_sigaction"] = _by_argument(0, [signal.SIGCHLD], ASK, ALLOW)
     return _install(_program(rules, _always(ALLOW), os.uname().machine), flags=8)
 
 
