@@ -74,9 +74,9 @@ def count_groups(tasks: Sequence[Task]) -> int:
     return len({task.group for task in tasks})
 
 
-def identities(task: Task) -> tuple[str, str, str]:
+def identities(task: Task) -> tuple[str, ...]:
     """A task that shares any of these with another gives it away."""
-    return task.id, task.group, question_key(task)
+    return task.id, task.group, question_key(task), *task.ties
 
 
 async def load_data(config: Config, grader: Grader, trained_on: frozenset[str] = frozenset()) -> Data:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import chain
 
 from .base import InputError, digest
-from .groups import assign_groups
+from .groups import assign_groups, ties_of
 from .layouts.reader import SourceReader
 from .layouts.row import Row
 from .task import Task
@@ -60,7 +60,8 @@ def _collector_paused() -> Iterator[None]:
 
 def _task(row: Row, group: str | None, source: str) -> Task:
     name = row.task_id()
-    return Task(name, group or name, row.messages, row.reference, row.columns, row.origin, source, row.kind, row.record)
+    content = row.messages, row.reference, row.columns
+    return Task(name, group or name, *content, row.origin, source, row.kind, row.record, ties_of(row))
 
 
 def _distinct(tasks: Iterator[Task]) -> list[Task]:

@@ -54,6 +54,13 @@ def question_key(task: Task) -> str:
     return digest(_PROMPT, question) if (question := _folded(_question(task.messages))) else task.id
 
 
+def ties_of(row: Row) -> tuple[str, ...]:
+    """Less the key that `question_key` finds again."""
+    if not (row.question or row.database_name or row.group_name is not None):
+        return ()
+    return tuple(digest(*key) for key in _keys(row)[0 if row.question else 1 :])
+
+
 def _keys(row: Row) -> list[_Key]:
     keys = [(_PROMPT, _folded(row.question or _question(row.messages)) or row.task_id())]
     if row.database_name and row.kind == "sql" and row.reference:

@@ -26,6 +26,8 @@ class Task:
     """The kind of verifier that its layout implies, for a config that names none."""
     row: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
     """The row as it was read, for reward functions written for other trainers."""
+    ties: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """Hashes of what else puts it in its group, such as its gold query. They outlast the group's name."""
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ from weightloop.trainer.release.serving import open_server
 from weightloop.trainer.release.settings import database_columns
 from weightloop.trainer.report.browsing import find_episodes
 from weightloop.trainer.report.page import write_report
+from weightloop.verifiers.files import load_tasks
 from weightloop.verifiers.task import Task
 
 FIRST = rows_of(["red", "blue"])
@@ -220,6 +221,31 @@ def test_a_question_keeps_its_split_however_groups_answers_and_shares_change(mon
                 assert placed.setdefault(task.messages[0]["content"], split == "train") == (split == "train")
             past[split] |= set(kept_of(data.splits).identities[split])
         assert divide(config, tasks, [], frozenset(), Past(**past)).splits == data.splits
+
+
+@pytest.mark.parametrize(
+    ("first", "changes"),
+    [
+        ({"prompt": "Over {n}?", "answer": "SELECT {n}", "database": "d.sqlite"}, {"prompt": "Above {n}?"}),
+        ({"prompt": "Which {n}?", "choices": ["x", "y"], "answer": "A"}, {"choices": ["y", "x"], "answer": "B"}),
+    ],
+)
+def test_a_reworded_question_keeps_its_split_when_its_group_gets_a_name(tmp_path, first, changes):
+    (tmp_path / "d.sqlite").touch()
+    config = Config.model_validate({"model": "m", "tasks": {"path": str(tmp_path / "t.jsonl")}})
+
+    def splits_of(row, past=None):
+        lines = (json.dumps(row).replace("{n}", str(number)) for number in range(60))
+        (tmp_path / "t.jsonl").write_text("\n".join(lines))
+        return divide(config, load_tasks(config.tasks), [], frozenset(), past).splits
+
+    def lines_in(splits):
+        return {name: {task.origin for task in tasks} for name, tasks in splits.items()}
+
+    before = splits_of(first)
+    past = Past(**{name: frozenset(keys) for name, keys in kept_of(before).identities.items()})
+    renamed = first | changes | {"group": "g{n}"}
+    assert lines_in(splits_of(renamed, past)) == lines_in(before) != lines_in(splits_of(renamed))
 
 
 def test_a_grown_file_cannot_hide_a_loss_on_its_older_part(next_month, monkeypatch):

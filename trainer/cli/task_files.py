@@ -75,7 +75,7 @@ def tasks(
 
 
 def _public(task: Task) -> dict[str, object]:
-    values = {key: value for key, value in vars(task).items() if key != "row"}
+    values = {key: value for key, value in vars(task).items() if key not in ("row", "ties")}
     if database := task.columns.get("database"):
         values["columns"] = {**task.columns, "database": without_secrets(database)}
     return values

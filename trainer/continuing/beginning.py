@@ -62,7 +62,7 @@ def _closed(folder: RunFolder, run: Manifest) -> Manifest:
 def _retries(folder: RunFolder, data: Data, kept: Mapping[int, KeptTasks]) -> int:
     """How many runs have already failed to beat this incumbent on most of this gate split."""
     latest, tasks = folder.latest(), data.splits["gate"]
-    failed = {record.run for record in folder.records() if latest is None or record.run > latest.run}
+    failed = {record.run for record in folder.records() if latest is None or record.stage_index > latest.stage_index}
     gates = (set(kept[run].identities["gate"]) for run in failed)
     shared = (count_groups([task for task in tasks if not gate.isdisjoint(identities(task))]) for gate in gates)
     return sum(2 * groups > count_groups(tasks) for groups in shared)
